@@ -1,0 +1,63 @@
+//! Fork-join on scoped threads.
+//!
+//! There is no standing pool, because a Python process that forks would inherit one with no
+//! threads in it. The jobs are large, so starting a thread is cheap beside them.
+
+use std::{
+    num::NonZero,
+    panic::resume_unwind,
+    sync::{Mutex, OnceLock},
+    thread,
+};
+
+/// Each worker holds a job's worth of rows, so this also bounds memory on a large machine.
+const MAX_WORKERS: usize = 16;
+
+pub fn workers() -> usize {
+    static WORKERS: OnceLock<usize> = OnceLock::new();
+    *WORKERS
+        .get_or_init(|| thread::available_parallelism().map_or(1, NonZero::get).min(MAX_WORKERS))
+}
+
+/// Applies `job` to every item on all cores, and gives the results in order.
+pub fn map<T: Send, R: Send>(items: Vec<T>, job: impl Fn(T) -> R + Sync) -> Vec<R> {
+    if items.len() < 2 {
+        return items.into_iter().map(job).collect();
+    }
+    let helpers = workers().min(items.len()) - 1;
+    let queue = Mutex::new(items.into_iter().enumerate());
+    let next = || queue.lock().ok()?.next();
+    let work = || Vec::from_iter(std::iter::from_fn(next).map(|(place, item)| (place, job(item))));
+    let mut results = thread::scope(|scope| {
+        let threads: Vec<_> = (0..helpers).map(|_| scope.spawn(work)).collect();
+        let mut results = work();
+        for thread in threads {
+            results.extend(thread.join().unwrap_or_else(|panic| resume_unwind(panic)));
+        }
+        results
+    });
+    results.sort_by_key(|(place, _)| *place);
+    results.into_iter().map(|(_, result)| result).collect()
+}
+
+/// Runs `aside` on another thread while `here` runs on this one.
+pub fn join<A: Send, B>(aside: impl FnOnce() -> A + Send, here: impl FnOnce() -> B) -> (A, B) {
+    thread::scope(|scope| {
+        let thread = scope.spawn(aside);
+        let ours = here();
+        (thread.join().unwrap_or_else(|panic| resume_unwind(panic)), ours)
+    })
+}
+
+/// [`map`] over a stream, `wave` items at a time, so that little is held at once.
+pub fn map_stream<T: Send, R: Send>(
+    mut items: impl Iterator<Item = T>,
+    wave: usize,
+    job: impl Fn(T) -> R + Sync,
+) -> impl Iterator<Item = R> {
+    let waves = std::iter::from_fn(move || {
+        let items: Vec<T> = items.by_ref().take(wave).collect();
+        (!items.is_empty()).then(|| map(items, &job))
+    });
+    waves.flatten()
+}

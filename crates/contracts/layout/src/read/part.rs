@@ -1,0 +1,106 @@
+use std::{
+    fmt::Display,
+    ops::Range,
+    sync::{Arc, Mutex},
+};
+
+use bytes::Bytes;
+use parquet::file::{
+    FOOTER_SIZE,
+    metadata::{FooterTail, ParquetMetaData, ParquetMetaDataReader},
+};
+use tenter_core::{Error, ErrorName, Result, ports::Objects};
+
+use crate::PartEntry;
+
+/// One stored file of rows.
+#[derive(Debug)]
+pub struct Part {
+    objects: Arc<dyn Objects>,
+    key: String,
+    entry: PartEntry,
+    /// The last block that was read alone, and its offset. It is the whole of a small part, whose
+    /// footer and columns then take one request.
+    recent: Mutex<Option<(u64, Bytes)>>,
+}
+
+impl Part {
+    pub(super) fn new(objects: Arc<dyn Objects>, key: String, entry: PartEntry) -> Self {
+        Self { objects, key, entry, recent: Mutex::new(None) }
+    }
+
+    pub fn entry(&self) -> &PartEntry {
+        &self.entry
+    }
+
+    /// The path or URL by which other tools read it.
+    pub fn location(&self) -> String {
+        self.objects.locate(&self.key)
+    }
+
+    /// Checks that it is there and of the right size, without reading it.
+    pub fn check_present(&self) -> Result<()> {
+        match self.objects.size(&self.key)? {
+            Some(bytes) if bytes == self.entry.bytes => Ok(()),
+            Some(_) => Err(self.corrupt("is not of the size that its manifest gives")),
+            None => Err(self.corrupt("is missing")),
+        }
+    }
+
+    /// The bytes of `range`, after verifying every block that it touches.
+    pub fn read(&self, range: Range<u64>) -> Result<Bytes> {
+        let PartEntry { bytes, block_bytes, .. } = self.entry;
+        if range.start > range.end || range.end > bytes {
+            return Err(self.corrupt("points outside itself"));
+        }
+        let start = range.start / block_bytes * block_bytes;
+        let blocks = self.read_blocks(start..range.end.next_multiple_of(block_bytes).min(bytes))?;
+        Ok(blocks.slice((range.start - start) as usize..(range.end - start) as usize))
+    }
+
+    fn read_blocks(&self, range: Range<u64>) -> Result<Bytes> {
+        let (length, block_bytes) = (range.end - range.start, self.entry.block_bytes);
+        let is_one_block = (1..=block_bytes).contains(&length);
+        if is_one_block
+            && let Ok(recent) = self.recent.lock()
+            && let Some((_, block)) = recent.as_ref().filter(|(start, _)| *start == range.start)
+        {
+            return Ok(block.clone());
+        }
+        let blocks = self.objects.get_range(&self.key, range.clone())?;
+        let blocks = blocks.ok_or_else(|| self.corrupt("is missing"))?;
+        if blocks.len() as u64 != length {
+            return Err(self.corrupt("is shorter than its manifest says"));
+        }
+        let expected = &self.entry.crc32[(range.start / block_bytes) as usize..];
+        if blocks
+            .chunks(block_bytes as usize)
+            .zip(expected)
+            .any(|(b, &sum)| crc32fast::hash(b) != sum)
+        {
+            return Err(self.corrupt("fails its checksum"));
+        }
+        if is_one_block && let Ok(mut recent) = self.recent.lock() {
+            *recent = Some((range.start, blocks.clone()));
+        }
+        Ok(blocks)
+    }
+
+    pub fn parquet_metadata(&self) -> Result<Arc<ParquetMetaData>> {
+        let tail_start = self.entry.bytes.saturating_sub(FOOTER_SIZE as u64);
+        let tail = self.read(tail_start..self.entry.bytes)?;
+        let tail = FooterTail::try_from(&tail[..]).map_err(|cause| self.undecodable(cause))?;
+        let footer =
+            self.read(tail_start.saturating_sub(tail.metadata_length() as u64)..tail_start)?;
+        let metadata = ParquetMetaDataReader::decode_metadata(&footer);
+        metadata.map(Arc::new).map_err(|cause| self.undecodable(cause))
+    }
+
+    pub(super) fn undecodable(&self, cause: impl std::error::Error + 'static) -> Error {
+        Error::find_in(&cause).unwrap_or_else(|| self.corrupt(format!("cannot be read: {cause}")))
+    }
+
+    pub(super) fn corrupt(&self, fault: impl Display) -> Error {
+        ErrorName::StoreCorrupt.with(format!("the part {} {fault}", self.key))
+    }
+}

@@ -1,0 +1,77 @@
+use std::fmt;
+
+use arrow::{
+    array::{RecordBatch, RecordBatchReader},
+    compute::concat_batches,
+    datatypes::SchemaRef,
+    error::ArrowError,
+};
+use tenter_core::{Error, ErrorName, Result};
+
+/// One table, as a stream of Arrow batches that share a schema.
+pub struct Rows {
+    schema: SchemaRef,
+    batches: Box<dyn Iterator<Item = Result<RecordBatch>> + Send>,
+    failed: bool,
+}
+
+impl Rows {
+    /// A table whose batches are made as they are asked for.
+    pub fn new(
+        schema: SchemaRef,
+        batches: impl Iterator<Item = Result<RecordBatch>> + Send + 'static,
+    ) -> Self {
+        Self { schema, batches: Box::new(batches), failed: false }
+    }
+
+    /// The rows of any Arrow reader.
+    pub fn from_reader(reader: impl RecordBatchReader + Send + 'static) -> Self {
+        let name = |cause: ArrowError| {
+            Error::find_in(&cause)
+                .unwrap_or_else(|| ErrorName::InputMalformed.with(cause.to_string()))
+        };
+        Self::new(reader.schema(), reader.map(move |batch| batch.map_err(name)))
+    }
+
+    /// The columns.
+    pub fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    /// Reads every row into one batch.
+    pub fn into_batch(self) -> Result<RecordBatch> {
+        let schema = self.schema.clone();
+        let batches = self.collect::<Result<Vec<_>>>()?;
+        concat_batches(&schema, &batches).map_err(|cause| {
+            ErrorName::TypeUnsupported
+                .with(format!("the rows do not fit one batch: {cause}"))
+                .with_hint("iterate over the batches")
+        })
+    }
+}
+
+impl From<RecordBatch> for Rows {
+    fn from(batch: RecordBatch) -> Self {
+        Self::new(batch.schema(), std::iter::once(Ok(batch)))
+    }
+}
+
+impl Iterator for Rows {
+    type Item = Result<RecordBatch>;
+
+    /// Nothing follows an error, so a caller who skips it cannot take the rest for the whole.
+    fn next(&mut self) -> Option<Self::Item> {
+        if self.failed {
+            return None;
+        }
+        let batch = self.batches.next()?;
+        self.failed = batch.is_err();
+        Some(batch)
+    }
+}
+
+impl fmt::Debug for Rows {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Rows").field("schema", &self.schema).finish_non_exhaustive()
+    }
+}

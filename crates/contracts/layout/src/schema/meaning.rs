@@ -1,0 +1,135 @@
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, FieldRef, IntervalUnit, Schema, SchemaRef, TimeUnit};
+use tenter_core::{ErrorName, Result, declaration::SchemaRule};
+
+/// The name of a type's meaning. Types that differ only in their memory layout share a name.
+pub fn type_name(data_type: &DataType) -> String {
+    use DataType::*;
+    let unit = |unit: &TimeUnit| match unit {
+        TimeUnit::Second => "s",
+        TimeUnit::Millisecond => "ms",
+        TimeUnit::Microsecond => "us",
+        TimeUnit::Nanosecond => "ns",
+    };
+    let inner = |field: &FieldRef| type_name(field.data_type());
+    match data_type {
+        Dictionary(_, values) => type_name(values),
+        RunEndEncoded(_, values) => inner(values),
+        Boolean => "bool".to_owned(),
+        Utf8 | LargeUtf8 | Utf8View => "string".to_owned(),
+        Binary | LargeBinary | BinaryView => "binary".to_owned(),
+        FixedSizeBinary(width) => format!("binary[{width}]"),
+        Date32 | Date64 => "date".to_owned(),
+        Time32(tick) | Time64(tick) => format!("time[{}]", unit(tick)),
+        Duration(tick) => format!("duration[{}]", unit(tick)),
+        Timestamp(tick, None) => format!("timestamp[{}]", unit(tick)),
+        Timestamp(tick, Some(zone)) => {
+            let is_utc = matches!(&**zone, "+00:00" | "-00:00" | "Etc/UTC" | "Z" | "utc");
+            format!("timestamp[{}, {}]", unit(tick), if is_utc { "UTC" } else { zone })
+        }
+        Interval(IntervalUnit::YearMonth) => "interval[month]".to_owned(),
+        Interval(IntervalUnit::DayTime) => "interval[day_time]".to_owned(),
+        Interval(IntervalUnit::MonthDayNano) => "interval[month_day_nano]".to_owned(),
+        Decimal32(digits, scale)
+        | Decimal64(digits, scale)
+        | Decimal128(digits, scale)
+        | Decimal256(digits, scale) => format!("decimal({digits}, {scale})"),
+        List(item) | LargeList(item) | ListView(item) | LargeListView(item) => {
+            format!("list<{}>", inner(item))
+        }
+        FixedSizeList(item, length) => format!("list<{}>[{length}]", inner(item)),
+        Struct(fields) => {
+            let named = fields.iter().map(|field| format!("{}: {}", field.name(), inner(field)));
+            format!("struct<{}>", named.collect::<Vec<_>>().join(", "))
+        }
+        Map(entries, _) => {
+            let sides = members(entries.data_type()).iter().map(inner);
+            format!("map<{}>", sides.collect::<Vec<_>>().join(", "))
+        }
+        Union(..) => "union".to_owned(),
+        simple => simple.to_string().to_lowercase(),
+    }
+}
+
+fn members(data_type: &DataType) -> &[FieldRef] {
+    match data_type {
+        DataType::Struct(fields) => fields,
+        _ => &[],
+    }
+}
+
+fn list_item(data_type: &DataType) -> Option<&DataType> {
+    use DataType::*;
+    match data_type {
+        List(item) | LargeList(item) | ListView(item) | LargeListView(item) => {
+            Some(item.data_type())
+        }
+        FixedSizeList(item, _) => Some(item.data_type()),
+        _ => None,
+    }
+}
+
+/// Whether values of `given` can be stored as `fixed`. Nulls and list lengths are checked against
+/// the values themselves.
+fn fits(given: &DataType, fixed: &DataType) -> bool {
+    let all_fit = |given: &[FieldRef], fixed: &[FieldRef], by_name: bool| {
+        given.len() == fixed.len()
+            && given.iter().zip(fixed).all(|(given, fixed)| {
+                (!by_name || given.name() == fixed.name())
+                    && fits(given.data_type(), fixed.data_type())
+            })
+    };
+    match (given, fixed) {
+        (DataType::Null, _) => true,
+        (DataType::Struct(given), DataType::Struct(fixed)) => all_fit(given, fixed, true),
+        (DataType::Map(given, _), DataType::Map(fixed, _)) => {
+            all_fit(members(given.data_type()), members(fixed.data_type()), false)
+        }
+        _ => match (list_item(given), list_item(fixed)) {
+            (Some(given), Some(fixed)) => fits(given, fixed),
+            _ => given == fixed || type_name(given) == type_name(fixed),
+        },
+    }
+}
+
+/// Whether two schemas have the same names and meanings, in the same order.
+pub fn same_columns(a: &Schema, b: &Schema) -> bool {
+    let column = |field: &FieldRef| (field.name().clone(), type_name(field.data_type()));
+    a.fields().iter().map(column).eq(b.fields().iter().map(column))
+}
+
+/// The schema of a new version with `given` columns, after one with `fixed` columns.
+pub fn admit(rule: SchemaRule, fixed: &SchemaRef, given: &SchemaRef) -> Result<SchemaRef> {
+    if rule == SchemaRule::Free || fixed.fields() == given.fields() {
+        return Ok(Arc::clone(if rule == SchemaRule::Free { given } else { fixed }));
+    }
+    let describe = |field: &Field| format!("{:?} ({})", field.name(), type_name(field.data_type()));
+    let mut faults = Vec::new();
+    for column in fixed.fields() {
+        match given.column_with_name(column.name()) {
+            None => faults.push(format!("column {} is missing", describe(column))),
+            Some((_, new)) if !fits(new.data_type(), column.data_type()) => faults.push(format!(
+                "column {:?} is {} in the dataset, and {} here",
+                column.name(),
+                type_name(column.data_type()),
+                type_name(new.data_type())
+            )),
+            Some(_) => {}
+        }
+    }
+    let mut fields = fixed.fields().to_vec();
+    for new in given.fields().iter().filter(|new| fixed.column_with_name(new.name()).is_none()) {
+        match rule {
+            SchemaRule::Additive if new.is_nullable() => fields.push(Arc::clone(new)),
+            SchemaRule::Additive => {
+                faults.push(format!("new column {} is not nullable", describe(new)))
+            }
+            _ => faults.push(format!("column {} is not in the dataset", describe(new))),
+        }
+    }
+    if !faults.is_empty() {
+        return Err(ErrorName::SchemaMismatch.with(faults.join("; ")));
+    }
+    Ok(Arc::new(Schema::new_with_metadata(fields, fixed.metadata().clone())))
+}

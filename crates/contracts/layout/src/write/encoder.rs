@@ -1,0 +1,148 @@
+//! Encodes row groups as one Parquet or Arrow IPC file.
+
+use std::sync::Arc;
+
+use arrow::{
+    compute::concat_batches,
+    datatypes::SchemaRef,
+    error::ArrowError,
+    ipc::{
+        CompressionType,
+        writer::{FileWriter, IpcWriteOptions},
+    },
+};
+use parquet::{
+    arrow::{
+        ArrowWriter,
+        arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves},
+    },
+    basic::{self, ZstdLevel},
+    errors::ParquetError,
+    file::{properties::WriterProperties, writer::SerializedFileWriter},
+};
+use tenter_core::{
+    Result,
+    declaration::{Compression, PartFormat},
+};
+
+use super::{PartSettings, encoding_failed, groups::Group, sink::PartSink};
+use crate::{PartEntry, parallel};
+
+/// Below this, starting threads costs more than they save.
+const PARALLEL_BYTES: usize = 1 << 20;
+
+pub(super) struct PartEncoder {
+    schema: SchemaRef,
+    file: File,
+    rows: u64,
+}
+
+enum File {
+    Parquet(Box<SerializedFileWriter<PartSink>>, ArrowRowGroupWriterFactory),
+    Arrow(Box<FileWriter<PartSink>>),
+}
+
+impl PartEncoder {
+    pub(super) fn new(sink: PartSink, schema: &SchemaRef, settings: PartSettings) -> Result<Self> {
+        let file = match settings.format {
+            PartFormat::Parquet => {
+                start_parquet(sink, schema, settings).map_err(encoding_failed)?
+            }
+            PartFormat::Arrow => start_arrow(sink, schema, settings).map_err(encoding_failed)?,
+        };
+        Ok(Self { schema: Arc::clone(schema), file, rows: 0 })
+    }
+
+    pub(super) fn write(&mut self, group: &Group) -> Result<()> {
+        self.rows += group.rows as u64;
+        match &mut self.file {
+            _ if group.rows == 0 => Ok(()),
+            File::Parquet(file, columns) => {
+                write_row_group(file, columns, &self.schema, group).map_err(encoding_failed)
+            }
+            File::Arrow(file) => concat_batches(&self.schema, &group.batches)
+                .and_then(|batch| file.write(&batch))
+                .map_err(encoding_failed),
+        }
+    }
+
+    pub(super) fn bytes(&self) -> u64 {
+        match &self.file {
+            File::Parquet(file, _) => file.bytes_written() as u64,
+            File::Arrow(file) => file.get_ref().bytes(),
+        }
+    }
+
+    pub(super) fn finish(self) -> Result<PartEntry> {
+        let sink = match self.file {
+            File::Parquet(mut file, _) => {
+                // `into_inner` would turn a failed flush into text, and lose the error's name.
+                file.flush().map_err(encoding_failed)?;
+                file.into_inner().map_err(encoding_failed)?
+            }
+            File::Arrow(file) => file.into_inner().map_err(encoding_failed)?,
+        };
+        sink.finish(self.rows)
+    }
+}
+
+fn start_parquet(
+    sink: PartSink,
+    schema: &SchemaRef,
+    settings: PartSettings,
+) -> Result<File, ParquetError> {
+    let compression = match settings.compression {
+        Compression::Zstd => basic::Compression::ZSTD(ZstdLevel::default()),
+        Compression::Lz4 => basic::Compression::LZ4_RAW,
+        Compression::None => basic::Compression::UNCOMPRESSED,
+    };
+    let properties = WriterProperties::builder().set_compression(compression).build();
+    let writer = ArrowWriter::try_new(sink, Arc::clone(schema), Some(properties))?;
+    let (file, columns) = writer.into_serialized_writer()?;
+    Ok(File::Parquet(Box::new(file), columns))
+}
+
+fn start_arrow(
+    sink: PartSink,
+    schema: &SchemaRef,
+    settings: PartSettings,
+) -> Result<File, ArrowError> {
+    let options = IpcWriteOptions::default().try_with_compression(match settings.compression {
+        Compression::Zstd => Some(CompressionType::ZSTD),
+        Compression::Lz4 => Some(CompressionType::LZ4_FRAME),
+        Compression::None => None,
+    })?;
+    Ok(File::Arrow(Box::new(FileWriter::try_new_with_options(sink, schema, options)?)))
+}
+
+fn write_row_group(
+    file: &mut SerializedFileWriter<PartSink>,
+    factory: &ArrowRowGroupWriterFactory,
+    schema: &SchemaRef,
+    group: &Group,
+) -> Result<(), ParquetError> {
+    // A nested column has a writer for each of its leaves.
+    let mut columns: Vec<(usize, Vec<ArrowColumnWriter>)> =
+        (0..schema.fields().len()).map(|place| (place, Vec::new())).collect();
+    let writers = factory.create_column_writers(file.flushed_row_groups().len())?;
+    for (leaf, writer) in writers.into_iter().enumerate() {
+        columns[file.schema_descr().get_column_root_idx(leaf)].1.push(writer);
+    }
+    let encode = |(place, mut writers): (usize, Vec<ArrowColumnWriter>)| {
+        for batch in &group.batches {
+            let leaves = compute_leaves(schema.field(place), batch.column(place))?;
+            writers.iter_mut().zip(&leaves).try_for_each(|(writer, leaf)| writer.write(leaf))?;
+        }
+        writers.into_iter().map(ArrowColumnWriter::close).collect::<Result<Vec<_>, _>>()
+    };
+    let encoded = if group.bytes < PARALLEL_BYTES {
+        columns.into_iter().map(encode).collect()
+    } else {
+        parallel::map(columns, encode)
+    };
+    let mut row_group = file.next_row_group()?;
+    for chunks in encoded {
+        chunks?.into_iter().try_for_each(|chunk| chunk.append_to_row_group(&mut row_group))?;
+    }
+    row_group.close().map(drop)
+}

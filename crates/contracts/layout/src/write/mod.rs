@@ -1,0 +1,153 @@
+//! Turns a stream of rows into parts, holding at most two row groups at a time.
+
+mod encoder;
+mod groups;
+mod sink;
+
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use tenter_core::{
+    Error, ErrorName, Result,
+    declaration::{Compression, PartFormat},
+    keys::DatasetKeys,
+    ports::Objects,
+};
+
+use crate::{Contents, PartEntry, Rows, ipc_text, parallel, schema::plain_schema};
+use encoder::PartEncoder;
+use groups::{Group, Groups};
+use sink::PartSink;
+
+#[derive(Clone, Copy, Debug)]
+pub struct PartSettings {
+    pub format: PartFormat,
+    pub compression: Compression,
+    /// A part is closed after the row group that takes it past this size.
+    pub part_bytes: u64,
+    pub group_rows: usize,
+    /// A row group's size in memory.
+    pub group_bytes: usize,
+}
+
+impl Default for PartSettings {
+    fn default() -> Self {
+        Self {
+            format: PartFormat::default(),
+            compression: Compression::default(),
+            part_bytes: 128 << 20,
+            group_rows: 1 << 17,
+            group_bytes: 48 << 20,
+        }
+    }
+}
+
+/// Writes the parts of one attempt, and deletes them again unless it is told to keep them.
+pub struct FrameWriter {
+    objects: Arc<dyn Objects>,
+    keys: DatasetKeys,
+    settings: PartSettings,
+    /// Unique to the attempt, and the start of each part's name.
+    stem: String,
+    started: Vec<String>,
+}
+
+/// The parts of the table being written.
+#[derive(Default)]
+struct Parts {
+    closed: Vec<PartEntry>,
+    open: Option<PartEncoder>,
+}
+
+impl FrameWriter {
+    pub fn new(
+        objects: Arc<dyn Objects>,
+        keys: DatasetKeys,
+        settings: PartSettings,
+        stem: String,
+    ) -> Self {
+        Self { objects, keys, settings, stem, started: Vec::new() }
+    }
+
+    /// Stores `rows` in the `declared` schema, which has already admitted theirs.
+    pub fn write(&mut self, declared: &SchemaRef, rows: Rows) -> Result<Contents> {
+        let plain = plain_schema(declared)?;
+        let schema = ipc_text::encode(declared, None).map_err(encoding_failed)?;
+        let mut groups = Groups::new(rows, declared, &plain, self.settings)?;
+        let mut parts = Parts::default();
+        let mut memory_bytes = 0;
+        let mut group = groups.next_group()?;
+        loop {
+            memory_bytes += group.bytes as u64;
+            if group.is_last {
+                self.add(&mut parts, &plain, group)?;
+                break;
+            }
+            // The input stays on the caller's thread, where a Python source expects to be read.
+            let (added, next) =
+                parallel::join(|| self.add(&mut parts, &plain, group), || groups.next_group());
+            added?;
+            group = next?;
+        }
+        Ok(Contents {
+            format: self.settings.format,
+            rows: parts.closed.iter().map(|part| part.rows).sum(),
+            memory_bytes,
+            schema,
+            categories: groups.categories().map_err(encoding_failed)?,
+            parts: parts.closed,
+        })
+    }
+
+    fn add(&mut self, parts: &mut Parts, plain: &SchemaRef, group: Group) -> Result<()> {
+        let mut part = match parts.open.take() {
+            Some(part) => part,
+            // An empty table still gets one part, from which other tools learn its columns.
+            None if group.rows == 0 && !parts.closed.is_empty() => return Ok(()),
+            None => self.start_part(plain)?,
+        };
+        part.write(&group)?;
+        if group.is_last || part.bytes() >= self.settings.part_bytes {
+            parts.closed.push(part.finish()?);
+        } else {
+            parts.open = Some(part);
+        }
+        Ok(())
+    }
+
+    fn start_part(&mut self, plain: &SchemaRef) -> Result<PartEncoder> {
+        let extension = match self.settings.format {
+            PartFormat::Parquet => "parquet",
+            PartFormat::Arrow => "arrow",
+        };
+        let name = format!("{}-{:05}.{extension}", self.stem, self.started.len());
+        let key = self.keys.data(&name);
+        let upload = self.objects.upload(&key)?;
+        self.started.push(key);
+        PartEncoder::new(PartSink::new(name, upload), plain, self.settings)
+    }
+
+    /// Leaves the parts in place: a revision names them, or may.
+    pub fn keep(&mut self) {
+        self.started.clear();
+    }
+
+    /// Deletes the parts. One that resists is only unreferenced, so that is no error.
+    pub fn delete(&mut self) {
+        for key in self.started.drain(..) {
+            let _ = self.objects.delete(&key);
+        }
+    }
+}
+
+impl Drop for FrameWriter {
+    fn drop(&mut self) {
+        self.delete();
+    }
+}
+
+/// The store's own error if an encoder wrapped one, and otherwise the encoder's refusal.
+fn encoding_failed(cause: impl std::error::Error + 'static) -> Error {
+    Error::find_in(&cause)
+        .unwrap_or_else(|| ErrorName::TypeUnsupported.with(format!("cannot encode: {cause}")))
+}

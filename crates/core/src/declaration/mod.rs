@@ -1,0 +1,124 @@
+//! `tenter.toml`: what a project declares. `docs/configuration.md` describes each key.
+
+mod order;
+mod parse;
+
+use std::{collections::BTreeMap, time::Duration};
+
+pub use order::dependency_order;
+use serde::{Deserialize, Serialize};
+
+use crate::DataId;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields, default, expecting = "a table")]
+pub struct Declaration {
+    pub store: StoreSettings,
+    pub sql: SqlSettings,
+    #[serde(rename = "dataset")]
+    pub datasets: BTreeMap<DataId, DatasetDeclaration>,
+}
+
+impl Declaration {
+    pub fn schema_rule(&self, id: &DataId) -> SchemaRule {
+        match self.datasets.get(id) {
+            Some(DatasetDeclaration { schema: Some(rule), .. }) => *rule,
+            Some(DatasetDeclaration { sql: Some(_), .. }) => SchemaRule::Free,
+            _ => SchemaRule::Fixed,
+        }
+    }
+
+    /// The query that derives `id`, if one does.
+    pub fn sql_of(&self, id: &DataId) -> Option<&str> {
+        self.datasets.get(id)?.sql.as_deref()
+    }
+
+    /// Each derived dataset, with its query.
+    pub fn derived(&self) -> impl Iterator<Item = (&DataId, &str)> {
+        self.datasets.iter().filter_map(|(id, declared)| Some((id, declared.sql.as_deref()?)))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields, default, expecting = "a table")]
+pub struct StoreSettings {
+    pub url: Option<String>,
+    pub durability: Durability,
+    pub format: PartFormat,
+    pub compression: Compression,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Durability {
+    /// A commit is on disk before it is reported.
+    #[default]
+    Sync,
+    /// A commit survives the process, and reaches the disk when the system chooses.
+    Os,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum PartFormat {
+    #[default]
+    Parquet,
+    Arrow,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Compression {
+    #[default]
+    Zstd,
+    Lz4,
+    None,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields, default, expecting = "a table")]
+pub struct SqlSettings {
+    #[serde(rename = "memory_limit", deserialize_with = "parse::memory_size")]
+    pub memory_limit_bytes: u64,
+}
+
+impl Default for SqlSettings {
+    fn default() -> Self {
+        Self { memory_limit_bytes: 4 << 30 }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields, default, expecting = "a table")]
+pub struct DatasetDeclaration {
+    pub description: Option<String>,
+    pub sql: Option<String>,
+    pub schema: Option<SchemaRule>,
+    pub checks: Checks,
+    #[serde(deserialize_with = "parse::duration")]
+    pub max_lag: Option<Duration>,
+}
+
+/// How a new version's columns may differ from the previous version's.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum SchemaRule {
+    #[default]
+    Fixed,
+    /// New nullable columns are admitted.
+    Additive,
+    Free,
+}
+
+/// What must be true of a new version before it is committed.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, default, expecting = "a table")]
+pub struct Checks {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub min_rows: Option<u64>,
+    /// No two rows agree on all of these columns together.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unique: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub not_null: Vec<String>,
+}

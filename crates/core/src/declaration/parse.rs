@@ -1,0 +1,90 @@
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use serde::{Deserialize, Deserializer, de::Error as _};
+
+use super::Declaration;
+use crate::{
+    Error, ErrorName, Result,
+    text::{excerpt, listed, nearest},
+    time::parse_duration,
+};
+
+/// Below this, the SQL engine's own buffers do not fit.
+const MIN_MEMORY_LIMIT_BYTES: u64 = 16 << 20;
+
+impl Declaration {
+    /// Reads the bytes of a `tenter.toml`.
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
+        let text = decode_text(bytes)?;
+        toml::from_str(&text).map_err(|cause| describe(&cause, &text))
+    }
+}
+
+/// UTF-8, or UTF-16 with a byte-order mark, which is what Windows shells write.
+fn decode_text(bytes: &[u8]) -> Result<String> {
+    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        let units: Vec<u16> = rest.as_chunks().0.iter().copied().map(unit).collect();
+        String::from_utf16(&units).map_err(|_| "tenter.toml".to_owned())
+    };
+    let text = match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        _ => std::str::from_utf8(bytes)
+            .map(|text| text.trim_start_matches('\u{feff}').to_owned())
+            .map_err(|cause| format!("tenter.toml, line {}", line_at(bytes, cause.valid_up_to()))),
+    };
+    text.map_err(|place| {
+        ErrorName::DeclarationInvalid
+            .with(format!("{place}: the text is not UTF-8"))
+            .with_hint("save the file as UTF-8")
+    })
+}
+
+fn line_at(bytes: &[u8], offset: usize) -> usize {
+    bytes.iter().take(offset).filter(|&&byte| byte == b'\n').count() + 1
+}
+
+fn describe(cause: &toml::de::Error, text: &str) -> Error {
+    let place = match cause.span() {
+        Some(span) => {
+            let line = line_at(text.as_bytes(), span.start);
+            let source = text.lines().nth(line - 1).unwrap_or_default().trim();
+            format!("tenter.toml, line {line} (`{}`)", source.chars().take(80).collect::<String>())
+        }
+        None => "tenter.toml".to_owned(),
+    };
+    // serde words these as "unknown field `x`, expected one of `a`, `b`".
+    let message = cause.message().trim();
+    let unknown = [("unknown field", "key"), ("unknown variant", "value")]
+        .into_iter()
+        .find(|(wording, _)| message.starts_with(wording));
+    let mut quoted = message.split('`').skip(1).step_by(2);
+    let (Some((_, noun)), Some(word)) = (unknown, quoted.next()) else {
+        return ErrorName::DeclarationInvalid.with(format!("{place}: {message}"));
+    };
+    let known: Vec<&str> = quoted.collect();
+    let error = ErrorName::DeclarationInvalid.with(format!("{place}: unknown {noun} `{word}`"));
+    match nearest(word, &known) {
+        Some((closest, _)) => error.with_hint(format!(
+            "the nearest known {noun} is `{closest}`; this place takes {}",
+            listed(&known)
+        )),
+        None => error,
+    }
+}
+
+pub(super) fn duration<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Duration>, D::Error> {
+    let text = String::deserialize(input)?;
+    parse_duration(&text)
+        .map(Some)
+        .map_err(|error| D::Error::custom(format!("{}; {}", error.message(), error.hint())))
+}
+
+pub(super) fn memory_size<'de, D: Deserializer<'de>>(input: D) -> Result<u64, D::Error> {
+    let text = String::deserialize(input)?;
+    let bytes = text.trim().parse::<ByteSize>().ok().map(|size| size.as_u64());
+    bytes.filter(|&bytes| bytes >= MIN_MEMORY_LIMIT_BYTES).ok_or_else(|| {
+        D::Error::custom(format!("{} is not a size of 16MiB or more, such as 4GiB", excerpt(&text)))
+    })
+}

@@ -1,0 +1,223 @@
+use std::{fmt, io};
+
+use serde::{Deserialize, Serialize};
+
+/// A result whose error is Tenter's.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What the caller does next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The request was understood and refused. Repeating it changes nothing.
+    Refused,
+    /// The request itself is malformed.
+    Usage,
+    /// The same request may succeed later.
+    Transient,
+}
+
+macro_rules! error_names {
+    ($($kind:ident { $($name:ident: $meaning:literal => $hint:literal,)* })*) => {
+        /// The stable name of an error. Match on this, never on a message.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+        #[non_exhaustive]
+        pub enum ErrorName {
+            $($(#[doc = $meaning] $name,)*)*
+        }
+
+        impl ErrorName {
+            /// Every name.
+            pub const ALL: &[Self] = &[$($(Self::$name,)*)*];
+
+            /// The name as it is printed.
+            pub fn as_str(self) -> &'static str {
+                match self { $($(Self::$name => stringify!($name),)*)* }
+            }
+
+            /// One sentence on when this error is raised.
+            pub fn meaning(self) -> &'static str {
+                match self { $($(Self::$name => $meaning,)*)* }
+            }
+
+            /// What the caller does next.
+            pub fn kind(self) -> ErrorKind {
+                match self { $($(Self::$name => ErrorKind::$kind,)*)* }
+            }
+
+            fn usual_hint(self) -> &'static str {
+                match self { $($(Self::$name => $hint,)*)* }
+            }
+        }
+    };
+}
+
+error_names! {
+    Usage {
+        InvalidArgument: "An argument is malformed, or cannot be combined with another."
+            => "see `--help`",
+    }
+    Refused {
+        InvalidDataId: "A dataset's name is empty, has a control character, or is too long."
+            => "use a short printable name, such as prices/raw",
+        DatasetNotFound: "No dataset has that name."
+            => "`tenter ls` lists the datasets",
+        VersionNotFound: "The dataset has no such version."
+            => "`tenter log ID` lists a dataset's versions",
+        DependencyInvalid: "A list of inputs repeats a dataset, names the output, or is too long."
+            => "name each input once; an earlier version of the output is its self-predecessor",
+        NothingToAcknowledge: "An acknowledgement came before the dataset's first version."
+            => "publish the dataset first",
+        BackdateRefused: "An imported revision's time is out of order."
+            => "import history oldest first, inputs before outputs, ahead of any ordinary revision",
+        SchemaMismatch: "The columns differ from the dataset's, and its schema rule forbids that."
+            => "publish under a new id, or set `schema` to \"additive\" or \"free\" in tenter.toml",
+        TypeUnsupported: "A column cannot be stored or written exactly."
+            => "cast or rename the column",
+        CheckFailed: "A declared check failed, so nothing was committed."
+            => "correct the data, or the dataset's `checks` in tenter.toml",
+        InputMalformed: "A file or stream is not valid in its format."
+            => "correct the file, or name its format with --input-format",
+        InputAmbiguous: "A file can be read in two ways that give different values."
+            => "pass the option that settles it",
+        FileUnavailable: "A file or directory cannot be read or written."
+            => "check the path and its permissions",
+        DiskFull: "There is no room to write."
+            => "free some space and try again",
+        DeclarationInvalid: "tenter.toml is malformed, or has an unknown key or a bad value."
+            => "correct tenter.toml",
+        DeclarationCycle: "Declared datasets read each other in a circle."
+            => "change one of the queries so that it no longer reads its own descendant",
+        StoreSelectorAbsent: "No tenter.toml is in the directory or above it."
+            => "run `tenter init`, or point at a project with -C",
+        StoreAbsent: "The project's store has not been created."
+            => "run `tenter init`",
+        StoreCorrupt: "Something that an accepted revision names is missing or damaged."
+            => "restore the named object from a backup; older data is never served in its place",
+        FormatNewer: "A newer release of Tenter wrote this."
+            => "upgrade Tenter",
+        CutAmbiguous: "Several cuts are consistent, and none is the newest."
+            => "bring the lagging datasets up to date; `tenter why` names them",
+        CutCyclic: "Every set of versions that agrees has a cycle in its lineage."
+            => "publish one of the datasets again without the input that closes the cycle",
+        ResolutionBudgetExceeded: "Finding the cut took more work than the resolver allows."
+            => "the datasets have long disagreed; rebuild them from the same input versions",
+        ReceiptInvalid: "A receipt is damaged, is from another store, or lacks a queried dataset."
+            => "copy the whole receipt, and read only the datasets that it was issued for",
+        QueryInvalid: "The SQL cannot be parsed or planned."
+            => "correct the statement; `tenter sql 'describe TABLE'` lists a table's columns",
+        QueryNotReadOnly: "The SQL is not one read-only statement."
+            => "send one SELECT; to store a result, declare it in tenter.toml or publish it",
+        QueryFailed: "The SQL failed while running, on a cast or a division for example."
+            => "guard the expression, for example with try_cast or nullif",
+        MemoryLimitExceeded: "A query needs more memory than its limit, even with spilling."
+            => "raise `memory_limit` under [sql] in tenter.toml",
+        TokenAbsent: "No token was given, and the project has no owner's token."
+            => "pass --token or set TENTER_TOKEN",
+        TokenInvalid: "The token is malformed, altered, expired, or from another store."
+            => "use a token that this store's owner issued",
+        CapabilityUnwired: "This build cannot do what was asked."
+            => "use a setting that this build supports",
+        Internal: "Tenter broke one of its own rules."
+            => "this is a bug; please report it with the command that caused it",
+    }
+    Transient {
+        PublicationLost: "Another writer took the revision first. Nothing of this attempt is visible."
+            => "look at the new head, and publish again if this output should follow it",
+        CutPending: "No consistent cut exists yet."
+            => "`tenter why` shows what is due; `tenter run --once` builds declared datasets",
+        MaxLagExceeded: "The cut has been held back for longer than the reader allows."
+            => "`tenter why` shows what holds it",
+        StoreUnavailable: "The store did not answer, or failed in a way that may pass."
+            => "try again",
+    }
+}
+
+/// A named error: what went wrong and where, with a hint on what to do.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Error {
+    name: ErrorName,
+    message: String,
+    hint: String,
+}
+
+impl ErrorName {
+    /// An error of this name, with its usual hint.
+    pub fn with(self, message: impl Into<String>) -> Error {
+        Error { name: self, message: message.into(), hint: self.usual_hint().to_owned() }
+    }
+}
+
+impl Error {
+    /// The stable name.
+    pub fn name(&self) -> ErrorName {
+        self.name
+    }
+
+    /// What went wrong, and where.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
+    /// What to do about it.
+    pub fn hint(&self) -> &str {
+        &self.hint
+    }
+
+    /// Replaces the hint.
+    #[must_use]
+    pub fn with_hint(self, hint: impl Into<String>) -> Self {
+        Self { hint: hint.into(), ..self }
+    }
+
+    /// Says where the error happened, ahead of its message.
+    #[must_use]
+    pub fn at(self, place: impl fmt::Display) -> Self {
+        Self { message: format!("{place}: {}", self.message), ..self }
+    }
+
+    /// Names a failed operation on the file at `place`.
+    pub fn from_io(cause: &io::Error, place: impl fmt::Display) -> Self {
+        use io::ErrorKind::*;
+        if let Some(ours) = Self::find_in(cause) {
+            return ours;
+        }
+        let name = match cause.kind() {
+            StorageFull | QuotaExceeded | FileTooLarge => ErrorName::DiskFull,
+            TimedOut | Interrupted | ResourceBusy | StaleNetworkFileHandle => {
+                ErrorName::StoreUnavailable
+            }
+            _ => ErrorName::FileUnavailable,
+        };
+        name.with(format!("{place}: {cause}"))
+    }
+
+    /// Recovers a Tenter error that another library has wrapped in its own.
+    pub fn find_in(wrapper: &(dyn std::error::Error + 'static)) -> Option<Self> {
+        let mut cause = wrapper;
+        loop {
+            if let Some(ours) = cause.downcast_ref::<Self>() {
+                return Some(ours.clone());
+            }
+            // `io::Error::source` skips the payload itself.
+            cause = match cause.downcast_ref::<io::Error>() {
+                Some(io) => io.get_ref()?,
+                None => cause.source()?,
+            };
+        }
+    }
+}
+
+impl fmt::Display for ErrorName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.name, self.message)
+    }
+}
+
+impl std::error::Error for Error {}

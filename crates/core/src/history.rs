@@ -1,0 +1,119 @@
+//! The port through which revisions are read, and the searches over a dataset's slots.
+
+use std::{ops::RangeInclusive, sync::Arc};
+
+use crate::{DataId, ErrorName, Result, Revision, Timestamp};
+
+/// The accepted revisions of every dataset.
+pub trait History {
+    /// The newest revision that this reader knows of.
+    fn head(&self, id: &DataId) -> Result<Option<Arc<Revision>>>;
+
+    /// A revision at or below the head. A missing one is `StoreCorrupt`.
+    fn revision(&self, id: &DataId, number: u64) -> Result<Arc<Revision>>;
+
+    /// The head in the store right now. It is asked for only when a revision names an input
+    /// version beyond [`History::head`], to tell news that has not arrived from lost history.
+    fn durable_head(&self, id: &DataId) -> Result<Option<Arc<Revision>>> {
+        self.head(id)
+    }
+}
+
+/// The last number in `slots` that `holds`, where it holds for a prefix of them.
+pub fn bisect(
+    slots: RangeInclusive<u64>,
+    mut holds: impl FnMut(u64) -> Result<bool>,
+) -> Result<Option<u64>> {
+    let (mut low, mut high) = (*slots.start(), *slots.end() + 1);
+    let mut found = None;
+    while low < high {
+        let middle = low + (high - low) / 2;
+        if holds(middle)? {
+            found = Some(middle);
+            low = middle + 1;
+        } else {
+            high = middle;
+        }
+    }
+    Ok(found)
+}
+
+/// [`bisect`], at a cost that follows the distance from the end instead of the length.
+pub fn gallop(
+    slots: RangeInclusive<u64>,
+    mut holds: impl FnMut(u64) -> Result<bool>,
+) -> Result<Option<u64>> {
+    let (first, last) = (*slots.start(), *slots.end());
+    let (mut lowest_failure, mut distance) = (last + 1, 0);
+    while lowest_failure > first {
+        let probe = last.saturating_sub(distance).max(first);
+        if holds(probe)? {
+            return Ok(bisect(probe + 1..=lowest_failure - 1, holds)?.or(Some(probe)));
+        }
+        lowest_failure = probe;
+        distance = (distance * 2).max(1);
+    }
+    Ok(None)
+}
+
+/// The newest revision known at `time`.
+pub fn revision_as_of(
+    history: &dyn History,
+    id: &DataId,
+    time: Timestamp,
+) -> Result<Option<Arc<Revision>>> {
+    let head = match history.head(id)? {
+        Some(head) if head.as_of > time => head,
+        current => return Ok(current),
+    };
+    let known = |number| Ok(history.revision(id, number)?.as_of <= time);
+    bisect(1..=head.revision - 1, known)?.map(|number| history.revision(id, number)).transpose()
+}
+
+/// The newest revision at or below `head` whose version is at most `version`.
+pub fn newest_up_to_version(
+    history: &dyn History,
+    head: &Arc<Revision>,
+    version: u64,
+) -> Result<Option<Arc<Revision>>> {
+    if head.output_version <= version {
+        return Ok(Some(Arc::clone(head)));
+    }
+    let id = &head.data_id;
+    let old_enough = |number| Ok(history.revision(id, number)?.output_version <= version);
+    let found = gallop(1..=head.revision - 1, old_enough)?;
+    found.map(|number| history.revision(id, number)).transpose()
+}
+
+/// The newest revision that carries exactly `version`, or `VersionNotFound`.
+pub fn revision_of_version(
+    history: &dyn History,
+    id: &DataId,
+    version: u64,
+) -> Result<Arc<Revision>> {
+    let missing = |why: String| {
+        Err(ErrorName::VersionNotFound.with(format!("{id} has no version {version}: {why}")))
+    };
+    let Some(head) = history.head(id)? else {
+        return missing("it has never been published".to_owned());
+    };
+    match newest_up_to_version(history, &head, version)? {
+        Some(found) if found.output_version == version => Ok(found),
+        // Revision numbers are small and versions are not, so people mistake one for the other.
+        _ if (1..=head.revision).contains(&version) => {
+            let meant = history.revision(id, version)?.output_version;
+            missing(format!("revision {version} carries version {meant}"))
+        }
+        _ => missing(format!("its newest is {}", head.output_version)),
+    }
+}
+
+/// The first revision whose version is above `version`, given a later one that is.
+pub fn first_after_version(
+    history: &dyn History,
+    later: &Arc<Revision>,
+    version: u64,
+) -> Result<Arc<Revision>> {
+    let before = newest_up_to_version(history, later, version)?;
+    history.revision(&later.data_id, before.map_or(1, |before| before.revision + 1))
+}

@@ -1,0 +1,21 @@
+//! The rules of Tenter that need no I/O: names, revisions, the resolver, the declaration, errors,
+//! and the ports that carry no rows.
+
+pub mod codec;
+pub mod declaration;
+mod error;
+pub mod history;
+mod id;
+pub mod keys;
+pub mod ports;
+mod receipt;
+pub mod resolver;
+mod revision;
+pub mod text;
+pub mod time;
+
+pub use error::{Error, ErrorKind, ErrorName, Result};
+pub use id::DataId;
+pub use receipt::{Receipt, ReceiptEntry};
+pub use revision::{Dependency, FORMAT_VERSION, MAX_DEPENDENCIES, Revision, sorted_dependencies};
+pub use time::Timestamp;

@@ -1,0 +1,84 @@
+//! What the rules need from the outside world.
+
+use std::{fmt::Debug, ops::Range};
+
+use bytes::Bytes;
+
+use crate::{Result, Timestamp};
+
+pub trait Clock: Send + Sync {
+    fn now(&self) -> Timestamp;
+}
+
+pub trait Entropy: Send + Sync {
+    fn fill(&self, bytes: &mut [u8]) -> Result<()>;
+}
+
+/// Whether a write must survive a power cut.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Persistence {
+    Durable,
+    /// It can be rebuilt from other objects, so a backend need not wait for the disk.
+    Derived,
+}
+
+/// The outcome of a conditional write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub enum Written {
+    Yes,
+    /// The condition failed, and nothing changed.
+    Conflict,
+}
+
+/// Names one state of an object, for [`Objects::swap`]. Only its backend knows what it means.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Tag(pub Bytes);
+
+/// A flat space of keys, where `/` separates names. An object appears whole or not at all.
+///
+/// A write that returns an error may still have happened.
+pub trait Objects: Send + Sync + Debug {
+    fn get(&self, key: &str) -> Result<Option<Bytes>>;
+
+    /// The bytes of `range` that the object has: fewer than asked for if it ends sooner.
+    fn get_range(&self, key: &str, range: Range<u64>) -> Result<Option<Bytes>>;
+
+    fn get_tagged(&self, key: &str) -> Result<Option<(Bytes, Tag)>>;
+
+    fn size(&self, key: &str) -> Result<Option<u64>>;
+
+    /// Writes only if the key is free. Of racing writers, exactly one succeeds.
+    fn create(&self, key: &str, body: &[u8], persistence: Persistence) -> Result<Written>;
+
+    /// [`Objects::create`] for a durable object that is too large to hold in memory.
+    fn upload(&self, key: &str) -> Result<Box<dyn Upload>>;
+
+    /// Replaces the object only if it is still in the state that `expected` names.
+    fn swap(
+        &self,
+        key: &str,
+        expected: &Tag,
+        body: &[u8],
+        persistence: Persistence,
+    ) -> Result<Written>;
+
+    /// The names directly inside `folder`, sorted by their bytes. `""` is the top.
+    fn list(&self, folder: &str) -> Result<Vec<String>>;
+
+    /// Deleting what is absent succeeds.
+    fn delete(&self, key: &str) -> Result<()>;
+
+    /// The path or URL by which other tools reach the object.
+    fn locate(&self, key: &str) -> String;
+
+    /// The longest name between two slashes.
+    fn max_name_bytes(&self) -> usize;
+}
+
+/// An object being written. Dropping it unfinished leaves nothing behind.
+pub trait Upload: Send {
+    fn write(&mut self, bytes: &[u8]) -> Result<()>;
+
+    fn finish(self: Box<Self>) -> Result<Written>;
+}

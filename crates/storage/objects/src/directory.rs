@@ -1,0 +1,261 @@
+//! Objects as files. `object_store` neither syncs nor updates conditionally on a local disk, so
+//! this uses the file system directly: create by hard link, swap under a lock.
+
+use std::{
+    fs::{self, File},
+    io::{self, ErrorKind, Read, Seek, SeekFrom, Write},
+    ops::Range,
+    path::{Path, PathBuf},
+    sync::atomic::{AtomicU64, Ordering},
+};
+
+use bytes::Bytes;
+use tenter_core::{
+    Error, Result,
+    declaration::Durability,
+    ports::{Objects, Persistence, Tag, Upload, Written},
+};
+
+use crate::check_key;
+
+/// Where files are written before they get their names. It is on the same file system as them.
+pub(crate) const SCRATCH_FOLDER: &str = ".tmp";
+
+const MAX_FILE_NAME_BYTES: usize = 255;
+
+/// How often to make a folder again after a concurrent delete pruned it.
+const MAX_FOLDER_ATTEMPTS: usize = 64;
+
+#[derive(Clone, Debug)]
+pub struct Directory {
+    root: PathBuf,
+    durability: Durability,
+}
+
+impl Directory {
+    /// Touches nothing: the folder is made by the first write.
+    pub fn new(root: impl Into<PathBuf>, durability: Durability) -> Self {
+        Self { root: root.into(), durability }
+    }
+
+    fn path(&self, key: &str) -> Result<PathBuf> {
+        check_key(key)?;
+        Ok(self.root.join(key))
+    }
+
+    fn read<T>(&self, key: &str, read: impl FnOnce(&Path) -> io::Result<T>) -> Result<Option<T>> {
+        let path = self.path(key)?;
+        absent_as_none(read(&path)).map_err(|cause| Error::from_io(&cause, path.display()))
+    }
+
+    fn draft(&self, key: &str, persistence: Persistence) -> Result<Draft> {
+        static SERIAL: AtomicU64 = AtomicU64::new(0);
+        let target = self.path(key)?;
+        let syncs = self.durability == Durability::Sync;
+        let scratch = self.root.join(SCRATCH_FOLDER);
+        loop {
+            let serial = SERIAL.fetch_add(1, Ordering::Relaxed);
+            let path = scratch.join(format!("{}-{serial}", std::process::id()));
+            match in_folder(&scratch, syncs, || File::create_new(&path)) {
+                Ok(file) => {
+                    let syncs_itself = syncs && persistence == Persistence::Durable;
+                    return Ok(Draft { file, path: Some(path), target, syncs, syncs_itself });
+                }
+                // Left by a dead process of the same id, or in use by one in another container.
+                Err(cause) if cause.kind() == ErrorKind::AlreadyExists => {}
+                Err(cause) => return Err(Error::from_io(&cause, target.display())),
+            }
+        }
+    }
+}
+
+impl Objects for Directory {
+    fn get(&self, key: &str) -> Result<Option<Bytes>> {
+        self.read(key, |path| fs::read(path).map(Bytes::from))
+    }
+
+    fn get_range(&self, key: &str, range: Range<u64>) -> Result<Option<Bytes>> {
+        self.read(key, |path| {
+            let mut file = File::open(path)?;
+            let length = range.end.min(file.metadata()?.len()).saturating_sub(range.start);
+            let mut body = vec![0; length as usize];
+            file.seek(SeekFrom::Start(range.start))?;
+            file.read_exact(&mut body)?;
+            Ok(body.into())
+        })
+    }
+
+    fn get_tagged(&self, key: &str) -> Result<Option<(Bytes, Tag)>> {
+        Ok(self.get(key)?.map(|body| (body.clone(), Tag(body))))
+    }
+
+    fn size(&self, key: &str) -> Result<Option<u64>> {
+        self.read(key, |path| Ok(fs::metadata(path)?.len()))
+    }
+
+    fn create(&self, key: &str, body: &[u8], persistence: Persistence) -> Result<Written> {
+        let mut draft = self.draft(key, persistence)?;
+        draft.write(body)?;
+        draft.link().map_err(|cause| draft.failed(&cause))
+    }
+
+    fn upload(&self, key: &str) -> Result<Box<dyn Upload>> {
+        Ok(Box::new(self.draft(key, Persistence::Durable)?))
+    }
+
+    fn swap(
+        &self,
+        key: &str,
+        expected: &Tag,
+        body: &[u8],
+        persistence: Persistence,
+    ) -> Result<Written> {
+        let mut draft = self.draft(key, persistence)?;
+        draft.write(body)?;
+        draft.replace(expected).map_err(|cause| draft.failed(&cause))
+    }
+
+    fn list(&self, folder: &str) -> Result<Vec<String>> {
+        let path = if folder.is_empty() { self.root.clone() } else { self.path(folder)? };
+        let entries = fs::read_dir(&path).and_then(Iterator::collect::<io::Result<Vec<_>>>);
+        let entries = absent_as_none(entries).map_err(|e| Error::from_io(&e, path.display()))?;
+        // A name that is not UTF-8 is not ours, and must not spoil the listing.
+        let mut names: Vec<String> = (entries.into_iter().flatten())
+            .filter_map(|entry| entry.file_name().into_string().ok())
+            .filter(|name| name != SCRATCH_FOLDER)
+            .collect();
+        names.sort();
+        Ok(names)
+    }
+
+    fn delete(&self, key: &str) -> Result<()> {
+        self.read(key, |path| {
+            fs::remove_file(path)?;
+            let mut folders = path.ancestors().skip(1).take_while(|folder| *folder != self.root);
+            // Stops at the first folder that still holds something.
+            let _ = folders.try_for_each(fs::remove_dir);
+            Ok(())
+        })
+        .map(drop)
+    }
+
+    fn locate(&self, key: &str) -> String {
+        self.root.join(key).display().to_string()
+    }
+
+    fn max_name_bytes(&self) -> usize {
+        MAX_FILE_NAME_BYTES
+    }
+}
+
+/// A file that has not got its name yet.
+struct Draft {
+    file: File,
+    /// `None` once it has been renamed away.
+    path: Option<PathBuf>,
+    target: PathBuf,
+    /// New folders are synced even for a derived object, since durable ones may follow it in.
+    syncs: bool,
+    syncs_itself: bool,
+}
+
+impl Draft {
+    fn places(&self) -> io::Result<(&Path, &Path)> {
+        Ok(self.path.as_deref().zip(self.target.parent()).ok_or(ErrorKind::InvalidInput)?)
+    }
+
+    /// A hard link is atomic and fails if the name is taken, which a rename would not.
+    fn link(&self) -> io::Result<Written> {
+        let (path, folder) = self.places()?;
+        if self.syncs_itself {
+            self.file.sync_data()?;
+        }
+        let written = match in_folder(folder, self.syncs, || fs::hard_link(path, &self.target)) {
+            Ok(()) => Written::Yes,
+            Err(cause) if cause.kind() == ErrorKind::AlreadyExists => Written::Conflict,
+            Err(cause) => return Err(cause),
+        };
+        // After a conflict too: the file may be our own, from a try whose sync failed.
+        if self.syncs_itself {
+            File::open(folder)?.sync_all()?;
+        }
+        Ok(written)
+    }
+
+    /// The lock is on the folder, which outlives the file that the rename replaces.
+    fn replace(&mut self, expected: &Tag) -> io::Result<Written> {
+        let (path, folder) = self.places()?;
+        if self.syncs_itself {
+            self.file.sync_data()?;
+        }
+        let Some(folder) = absent_as_none(File::open(folder))? else {
+            return Ok(Written::Conflict);
+        };
+        folder.lock()?;
+        if absent_as_none(fs::read(&self.target))?.is_none_or(|body| body != expected.0) {
+            return Ok(Written::Conflict);
+        }
+        fs::rename(path, &self.target)?;
+        self.path = None;
+        if self.syncs_itself {
+            folder.sync_all()?;
+        }
+        Ok(Written::Yes)
+    }
+
+    fn failed(&self, cause: &io::Error) -> Error {
+        Error::from_io(cause, self.target.display())
+    }
+}
+
+impl Upload for Draft {
+    fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        self.file.write_all(bytes).map_err(|cause| self.failed(&cause))
+    }
+
+    fn finish(self: Box<Self>) -> Result<Written> {
+        self.link().map_err(|cause| self.failed(&cause))
+    }
+}
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        if let Some(path) = &self.path {
+            let _ = fs::remove_file(path);
+        }
+    }
+}
+
+fn absent_as_none<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+    match outcome {
+        Err(e) if matches!(e.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}
+
+/// Runs `action`, making `folder` first if the action finds it missing.
+fn in_folder<T>(folder: &Path, syncs: bool, action: impl Fn() -> io::Result<T>) -> io::Result<T> {
+    for _ in 0..MAX_FOLDER_ATTEMPTS {
+        match action() {
+            Err(cause) if cause.kind() == ErrorKind::NotFound => {}
+            outcome => return outcome,
+        }
+        match make_folder(folder, syncs) {
+            Err(cause) if cause.kind() != ErrorKind::NotFound => return Err(cause),
+            _ => {}
+        }
+    }
+    action()
+}
+
+fn make_folder(folder: &Path, syncs: bool) -> io::Result<()> {
+    let parent = folder.parent().ok_or(ErrorKind::NotFound)?;
+    if !parent.exists() {
+        make_folder(parent, syncs)?;
+    }
+    match fs::create_dir(folder) {
+        Err(cause) if cause.kind() != ErrorKind::AlreadyExists => Err(cause),
+        _ if syncs => File::open(parent)?.sync_all(),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,19 @@
+//! Backends of the [`Objects`](tenter_core::ports::Objects) port.
+
+mod directory;
+mod intercept;
+mod memory;
+
+pub use directory::Directory;
+pub use intercept::{Intercepted, Operation, Verdict};
+pub use memory::Memory;
+use tenter_core::{ErrorName, Result, keys::MAX_KEY_BYTES, text::excerpt};
+
+/// Every backend takes the same keys, so that a store can be copied from one to another.
+fn check_key(key: &str) -> Result<()> {
+    let is_name = |name: &str| !matches!(name, "" | "." | ".." | directory::SCRATCH_FOLDER);
+    if key.len() <= MAX_KEY_BYTES && key.split('/').all(is_name) {
+        return Ok(());
+    }
+    Err(ErrorName::Internal.with(format!("{} is not a valid key", excerpt(key))))
+}

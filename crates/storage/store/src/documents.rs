@@ -1,0 +1,27 @@
+//! Reading and creating metadata objects.
+
+use tenter_core::{
+    ErrorKind, Result,
+    codec::{self, Document},
+    ports::{Objects, Persistence, Written},
+};
+
+pub(crate) fn read<D: Document>(objects: &dyn Objects, key: &str) -> Result<Option<D>> {
+    let decode = |bytes| codec::decode(bytes).map_err(|error| error.at(key));
+    objects.get(key)?.as_deref().map(decode).transpose()
+}
+
+/// Creates `key`, and says whether it now holds our `body`.
+///
+/// A write can take effect and still report failure, so an object that holds our own bytes is a
+/// win. Treating it as a loss would make the caller write everything twice.
+pub(crate) fn claim(objects: &dyn Objects, key: &str, body: &[u8]) -> Result<bool> {
+    let create = || objects.create(key, body, Persistence::Durable);
+    let written = create().or_else(|first| {
+        // The first write may yet arrive, so its doubt outlasts a plain refusal of the second.
+        create().map_err(
+            |second| if first.name().kind() == ErrorKind::Transient { first } else { second },
+        )
+    })?;
+    Ok(written == Written::Yes || objects.get(key)?.is_some_and(|found| found == body))
+}

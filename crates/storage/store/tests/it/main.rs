@@ -1,0 +1,9 @@
+#![allow(clippy::unwrap_used, clippy::panic)]
+
+mod cost;
+mod damage;
+mod faults;
+mod fixture;
+mod layout;
+mod publishing;
+mod schemas;

@@ -1,0 +1,222 @@
+//! The dependency rules. A crate's folder is its role.
+//!
+//! Graphs come from `cargo tree -p`, because `cargo metadata` merges features across the workspace.
+
+use std::{fs, path::Path};
+
+use serde_json::Value;
+
+use crate::{
+    Outcome,
+    shell::{cargo, output},
+};
+
+/// Crates that bring I/O, a runtime or rows, with their `name-…` families.
+const IMPURE: &[&str] = &[
+    "arrow",
+    "async-std",
+    "axum",
+    "datafusion",
+    "hyper",
+    "mio",
+    "notify",
+    "object_store",
+    "parquet",
+    "pyo3",
+    "rdkafka",
+    "reqwest",
+    "rusqlite",
+    "smol",
+    "tantivy",
+    "tokio",
+    "wasmtime",
+];
+
+struct Member {
+    name: String,
+    role: String,
+    manifest: String,
+}
+
+/// A crate in a dependency tree, with its enabled features.
+#[derive(Clone)]
+struct Link {
+    name: String,
+    features: Vec<String>,
+}
+
+pub(crate) fn run(root: &Path) -> Outcome {
+    let violations = violations(root)?;
+    if violations.is_empty() {
+        println!("gates: every dependency rule holds");
+        return Ok(());
+    }
+    Err(violations.join("\n").into())
+}
+
+fn violations(root: &Path) -> Outcome<Vec<String>> {
+    let members = members(root)?;
+    let role_of = |name: &str| members.iter().find(|m| m.name == name).map(|m| m.role.as_str());
+    let mut found = Vec::new();
+    for member in members.iter().filter(|member| matches!(&*member.role, "core" | "execution")) {
+        let is_forbidden = |link: &Link| match (&*member.role, role_of(&link.name)) {
+            ("core", Some(_)) => true,
+            ("core", None) => is_impure(&link.name),
+            (_, role) => matches!(role, Some("storage" | "query")),
+        };
+        for path in paths(root, &member.name)? {
+            // Only the first forbidden crate on a path is news.
+            let [above @ .., parent, last] = &path[..] else { continue };
+            if !is_forbidden(last) || path[1..=above.len()].iter().any(is_forbidden) {
+                continue;
+            }
+            let route = path.iter().map(|link| &*link.name).collect::<Vec<_>>().join(" -> ");
+            found.push(match (&*member.role, role_of(&last.name)) {
+                ("core", Some(_)) => {
+                    let line = manifest_line(&member.manifest, &path[1].name)?;
+                    format!("error[TopologyDependencyInversion]: {route}, at {line}")
+                }
+                ("core", None) => {
+                    let cause = pulled_by(root, parent, &last.name)?;
+                    format!("error[DomainCrateImpurity]: {route}, {cause}")
+                }
+                _ => format!("error[TopologyUndeclaredCrossing]: {route}; go through a contract"),
+            });
+        }
+    }
+    Ok(found)
+}
+
+fn is_impure(name: &str) -> bool {
+    let in_family = |family: &&str| {
+        name.strip_prefix(family).is_some_and(|rest| rest.is_empty() || rest.starts_with('-'))
+    };
+    IMPURE.iter().any(in_family)
+}
+
+fn packages(root: &Path, scope: &str) -> Outcome<Vec<Value>> {
+    let json = output(cargo().current_dir(root).args(["metadata", "--format-version=1", scope]))?;
+    let mut metadata: Value = serde_json::from_str(&json)?;
+    Ok(serde_json::from_value(metadata["packages"].take())?)
+}
+
+fn members(root: &Path) -> Outcome<Vec<Member>> {
+    let crates = root.canonicalize()?.join("crates");
+    let member = |package: &Value| {
+        let manifest = package["manifest_path"].as_str()?;
+        let folder = Path::new(manifest).strip_prefix(&crates).ok()?.iter().next()?;
+        let (name, role) = (package["name"].as_str()?.to_owned(), folder.to_str()?.to_owned());
+        Some(Member { name, role, manifest: manifest.to_owned() })
+    };
+    Ok(packages(root, "--no-deps")?.iter().filter_map(member).collect())
+}
+
+/// The path from `package` to each crate that it links or builds with.
+fn paths(root: &Path, package: &str) -> Outcome<Vec<Vec<Link>>> {
+    let tree = output(cargo().current_dir(root).args(["tree", "--package", package]).args([
+        "--all-features",
+        "--edges=normal,build",
+        "--prefix=depth",
+        "--format=|{p}|{f}|",
+    ]))?;
+    let (mut path, mut paths) = (Vec::new(), Vec::new());
+    for line in tree.lines() {
+        let [depth, package, features, ..] = line.split('|').collect::<Vec<_>>()[..] else {
+            return Err(format!("cargo tree printed an unexpected line: {line}").into());
+        };
+        path.truncate(depth.parse()?);
+        path.push(Link {
+            name: package.split(' ').next().unwrap_or(package).to_owned(),
+            features: features.split(',').map(str::to_owned).collect(),
+        });
+        paths.push(path.clone());
+    }
+    Ok(paths)
+}
+
+fn manifest_line(manifest: &str, dependency: &str) -> Outcome<String> {
+    let names = |line: &str| line.split([' ', '.', '"', '=', ']']).any(|word| word == dependency);
+    let line = fs::read_to_string(manifest)?.lines().position(names);
+    Ok(line.map_or(manifest.to_owned(), |line| format!("{manifest}:{}", line + 1)))
+}
+
+fn pulled_by(root: &Path, parent: &Link, dependency: &str) -> Outcome<String> {
+    let packages = packages(root, "--all-features")?;
+    let enables = |feature: &&String| {
+        let of_parent = packages.iter().filter(|package| package["name"] == parent.name);
+        let mut entries = of_parent.filter_map(|p| p["features"][*feature].as_array()).flatten();
+        entries.any(|entry| {
+            let name = entry.as_str().unwrap_or_default().trim_start_matches("dep:");
+            name.split('/').next() == Some(dependency)
+        })
+    };
+    Ok(match parent.features.iter().find(enables) {
+        Some(feature) => format!("pulled by the feature `{feature}` of {}", parent.name),
+        None => format!("which {} always needs", parent.name),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A workspace of empty crates, each given as its folder and the tail of its manifest.
+    fn violations_in(crates: &[(&str, &str)]) -> Vec<String> {
+        let root = tempfile::tempdir().unwrap();
+        for (folder, tail) in crates {
+            let name = folder.rsplit('/').next().unwrap();
+            let folder = root.path().join(folder);
+            fs::create_dir_all(folder.join("src")).unwrap();
+            fs::write(folder.join("src/lib.rs"), "").unwrap();
+            let package = format!("[package]\nname = \"{name}\"\nedition = \"2024\"\n");
+            fs::write(folder.join("Cargo.toml"), format!("{package}[dependencies]\n{tail}"))
+                .unwrap();
+        }
+        let members: Vec<_> =
+            crates.iter().map(|c| c.0).filter(|f| f.starts_with("crates")).collect();
+        let workspace =
+            format!("[workspace]\nresolver = \"3\"\nmembers = {members:?}\nexclude = [\"far\"]");
+        fs::write(root.path().join("Cargo.toml"), workspace).unwrap();
+        violations(root.path()).unwrap()
+    }
+
+    #[test]
+    fn a_runtime_beneath_core_is_named_with_its_feature() {
+        let found = violations_in(&[
+            ("crates/core", "helper = { path = '../../far/helper', features = ['async'] }"),
+            (
+                "far/helper",
+                "tokio = { path = '../tokio', optional = true }\n[features]\nasync = ['dep:tokio']",
+            ),
+            ("far/tokio", ""),
+        ]);
+        let expected = "core -> helper -> tokio, pulled by the feature `async` of helper";
+        assert_eq!(found, [format!("error[DomainCrateImpurity]: {expected}")]);
+    }
+
+    #[test]
+    fn an_edge_from_core_to_an_adapter_is_named_with_its_line() {
+        let [found] = violations_in(&[
+            ("crates/core", "decode.path = '../adapters/decode'"),
+            ("crates/adapters/decode", ""),
+        ])
+        .try_into()
+        .unwrap();
+        assert!(found.starts_with("error[TopologyDependencyInversion]: core -> decode"), "{found}");
+        assert!(found.ends_with("crates/core/Cargo.toml:5"), "{found}");
+    }
+
+    #[test]
+    fn execution_may_use_a_contract_but_not_reach_storage() {
+        let crossing = |layout| {
+            violations_in(&[
+                ("crates/execution/run", "layout.path = '../../contracts/layout'"),
+                ("crates/contracts/layout", layout),
+                ("crates/storage/store", ""),
+            ])
+        };
+        assert_eq!(crossing(""), [""; 0]);
+        let [found] = crossing("store.path = '../../storage/store'").try_into().unwrap();
+        assert!(found.starts_with("error[TopologyUndeclaredCrossing]: run -> layout -> store"));
+    }
+}

@@ -1,0 +1,40 @@
+//! Running other programs.
+
+use std::{
+    env,
+    path::PathBuf,
+    process::{Command, Stdio},
+};
+
+use crate::Outcome;
+
+/// Moves to the workspace's root. It is found at run time, since checkouts can share a build.
+pub(crate) fn enter_workspace() -> Outcome<PathBuf> {
+    let manifest =
+        output(cargo().args(["locate-project", "--workspace", "--message-format=plain"]))?;
+    let root = PathBuf::from(manifest.trim()).with_file_name("");
+    env::set_current_dir(&root)?;
+    Ok(root)
+}
+
+/// Cargo, without the variables that `cargo run` set for this program. Some build scripts watch
+/// them, and would otherwise run again whenever a build starts from here instead of a shell.
+pub(crate) fn cargo() -> Command {
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    for (name, _) in env::vars_os() {
+        let text = name.to_string_lossy();
+        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
+            cargo.env_remove(name);
+        }
+    }
+    cargo
+}
+
+pub(crate) fn output(command: &mut Command) -> Outcome<String> {
+    let output =
+        command.stderr(Stdio::inherit()).output().map_err(|e| format!("{command:?}: {e}"))?;
+    if !output.status.success() {
+        return Err(format!("{command:?}: {}", output.status).into());
+    }
+    Ok(String::from_utf8(output.stdout)?)
+}
