@@ -1,9 +1,9 @@
-use std::fmt;
+use std::{collections::HashSet, fmt, sync::Arc};
 
 use arrow::{
-    array::{RecordBatch, RecordBatchReader},
+    array::{RecordBatch, RecordBatchOptions, RecordBatchReader},
     compute::concat_batches,
-    datatypes::SchemaRef,
+    datatypes::{Field, Schema, SchemaRef},
     error::ArrowError,
 };
 use tenter_core::{Error, ErrorName, Result};
@@ -36,6 +36,29 @@ impl Rows {
     /// The columns.
     pub fn schema(&self) -> &SchemaRef {
         &self.schema
+    }
+
+    /// The same rows under other column names, all nullable. A repeated name gets a suffix, as in `price_1`.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn renamed(self, names: impl IntoIterator<Item = String>) -> Self {
+        let mut taken = HashSet::new();
+        let fields = self.schema.fields().iter().zip(names).map(|(field, written)| {
+            let (mut name, mut repeats) = (written.clone(), 0);
+            while !taken.insert(name.clone()) {
+                repeats += 1;
+                name = format!("{written}_{repeats}");
+            }
+            Field::new(name, field.data_type().clone(), true)
+        });
+        let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+        let renamed = Arc::clone(&schema);
+        let rename = move |batch: RecordBatch| {
+            let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+            RecordBatch::try_new_with_options(Arc::clone(&renamed), batch.into_parts().1, &options)
+                .map_err(|cause| ErrorName::Internal.with(cause.to_string()))
+        };
+        Self::new(schema, self.map(move |batch| batch.and_then(&rename)))
     }
 
     /// Reads every row into one batch.

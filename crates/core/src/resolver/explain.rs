@@ -12,7 +12,7 @@ use super::{CutEntry, Forest, Status, view::View};
 use crate::{
     DataId, Result, Revision, Timestamp,
     history::{History, first_after_version},
-    text::listed,
+    text::{counted, listed},
 };
 
 /// The most lags that one error message names.
@@ -55,6 +55,27 @@ pub struct Hold {
     pub held_by: Vec<Lag>,
     /// Whether those datasets keep advancing, each over different versions, and so never meet.
     pub starved: bool,
+}
+
+impl Hold {
+    /// One line for a reader of `roots`, if this root was read behind its head.
+    #[doc(hidden)]
+    pub fn note(&self, roots: &[DataId]) -> Option<String> {
+        let mut holders: BTreeSet<&DataId> = self.held_by.iter().map(|lag| &lag.data_id).collect();
+        holders.remove(&self.data_id);
+        if holders.is_empty() {
+            holders.extend(roots.iter().filter(|&root| *root != self.data_id));
+        }
+        let reason =
+            if holders.is_empty() { "its own ancestry".to_owned() } else { listed(holders) };
+        let behind = counted(self.behind, "revision");
+        (self.behind > 0).then(|| {
+            format!(
+                "{} was read {behind} behind, to agree with {reason} (see `tenter why`)",
+                self.data_id
+            )
+        })
+    }
 }
 
 /// What holds a forest back.

@@ -103,8 +103,9 @@ impl Forest {
     }
 
     /// The entry for one dataset.
-    pub fn entry(&self, id: &DataId) -> Option<&CutEntry> {
-        let index = self.cut.binary_search_by(|entry| entry.data_id().cmp(id)).ok()?;
+    pub fn entry(&self, id: impl AsRef<str>) -> Option<&CutEntry> {
+        let index =
+            self.cut.binary_search_by(|entry| entry.data_id().as_str().cmp(id.as_ref())).ok()?;
         self.cut.get(index)
     }
 

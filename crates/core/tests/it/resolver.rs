@@ -6,7 +6,7 @@ use tenter_core::{
     resolver::{Bounds, Resolver, Status, Work},
 };
 
-use crate::model::{Model, cut, id, ids, numbers};
+use crate::model::{Model, cut, ids, numbers};
 
 fn work(model: &Model, roots: &[&str]) -> Work {
     let bounds = Bounds::default();
@@ -26,7 +26,7 @@ fn an_acknowledgement_deep_in_the_ancestry_releases_a_root() {
     model.commit("report", 2, &[("clean", 2)]);
     let held = model.forest(&["raw", "report"]);
     assert_eq!(numbers(&held), cut(&[("clean", 2), ("raw", 2), ("report", 2)]));
-    assert_eq!(held.entry(&id("raw")).unwrap().behind, 1);
+    assert_eq!(held.entry("raw").unwrap().behind, 1);
 
     model.commit("report", 2, &[("clean", 3)]);
     let freed = model.forest(&["raw", "report"]);

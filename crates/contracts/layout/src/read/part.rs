@@ -58,6 +58,24 @@ impl Part {
         Ok(blocks.slice((range.start - start) as usize..(range.end - start) as usize))
     }
 
+    /// [`Part::read`] for several ranges. Neighbours that share a block share a request.
+    pub fn read_many(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        let block_of = |offset: u64| offset / self.entry.block_bytes;
+        let adjoins = |a: &Range<u64>, b: &Range<u64>| {
+            a.end <= b.start && block_of(a.end) == block_of(b.start)
+        };
+        let mut pieces = Vec::with_capacity(ranges.len());
+        for run in ranges.chunk_by(adjoins) {
+            let start = run[0].start;
+            let whole = self.read(start..run[run.len() - 1].end)?;
+            let within = |offset: u64| (offset - start) as usize;
+            pieces.extend(
+                run.iter().map(|range| whole.slice(within(range.start)..within(range.end))),
+            );
+        }
+        Ok(pieces)
+    }
+
     fn read_blocks(&self, range: Range<u64>) -> Result<Bytes> {
         let (length, block_bytes) = (range.end - range.start, self.entry.block_bytes);
         let is_one_block = (1..=block_bytes).contains(&length);

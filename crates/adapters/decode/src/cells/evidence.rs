@@ -1,0 +1,205 @@
+//! What a column's cells have shown about its type. Evidence from chunks merges in any grouping.
+
+use super::{
+    boolean, is_null_word,
+    moment::Moment,
+    number::{Number, short_integer},
+};
+use crate::{DateOrder, DecimalMark};
+
+/// Each reading is `None` once a cell has ruled it out.
+#[derive(Clone)]
+pub(crate) struct Evidence {
+    /// Whether any cell held more than a spelling of null.
+    pub(super) has_values: bool,
+    /// Whether any cell held anything at all.
+    pub(super) has_text: bool,
+    /// With a decimal point, and with a decimal comma.
+    pub(super) numbers: [Option<Numbers>; 2],
+    /// Day first, and month first.
+    pub(super) moments: [Option<Moments>; 2],
+    /// Whether a cell has said more than "no", which is also Norway and nitric oxide.
+    pub(super) booleans: Option<bool>,
+    /// The first cell with two readings, and its line.
+    pub(super) doubtful: Option<(String, u64)>,
+    /// The largest short integer, which is folded into `numbers` only when they are read.
+    largest_short: Option<u64>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Numbers {
+    pub(super) whole_digits: usize,
+    pub(super) fraction_digits: usize,
+    /// An exponent, a NaN or an infinity.
+    pub(super) needs_float: bool,
+    pub(super) passes_int64: bool,
+    pub(super) passes_float: bool,
+    pub(super) is_grouped: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Moments {
+    pub(super) has_clock: bool,
+    pub(super) has_zone: bool,
+    pub(super) lacks_zone: bool,
+    pub(super) needs_nanos: bool,
+    pub(super) passes_nanos: bool,
+    pub(super) depends_on_order: bool,
+}
+
+impl Default for Evidence {
+    fn default() -> Self {
+        Self {
+            has_values: false,
+            has_text: false,
+            numbers: [Some(Numbers::default()); 2],
+            moments: [Some(Moments::default()); 2],
+            booleans: Some(false),
+            doubtful: None,
+            largest_short: None,
+        }
+    }
+}
+
+impl Evidence {
+    /// Whether no cell has held anything.
+    pub(crate) fn is_blank(&self) -> bool {
+        !self.has_text
+    }
+
+    /// A cell of a text file. `line` is asked for only if the cell is worth remembering.
+    #[inline]
+    pub(crate) fn observe(&mut self, cell: &str, line: impl FnOnce() -> u64) {
+        match (short_integer(cell), &mut self.largest_short) {
+            (Some(value), Some(largest)) => *largest = value.unsigned_abs().max(*largest),
+            (Some(value), None) => {
+                self.largest_short = Some(value.unsigned_abs());
+                (self.has_text, self.has_values) = (true, true);
+                (self.moments, self.booleans) = ([None; 2], None);
+            }
+            (None, _)
+                if matches!(
+                    self,
+                    Self { numbers: [None, None], moments: [None, None], booleans: None, .. }
+                ) => {}
+            (None, _) => self.observe_slowly(cell, line),
+        }
+    }
+
+    /// A JSON string, which may be a date and is never a number or a boolean.
+    pub(crate) fn observe_string(&mut self, text: &str, line: impl FnOnce() -> u64) {
+        if !is_null_word(text.trim()) {
+            (self.numbers, self.booleans) = ([None; 2], None);
+        }
+        self.observe(text, line);
+    }
+
+    /// A JSON number or boolean, whose point can only be a decimal point.
+    pub(crate) fn observe_literal(&mut self, text: &str) {
+        self.numbers[1] = None;
+        self.observe(text, || 0);
+    }
+
+    fn observe_slowly(&mut self, cell: &str, line: impl FnOnce() -> u64) {
+        self.has_text |= !cell.is_empty();
+        let cell = cell.trim();
+        if is_null_word(cell) {
+            return;
+        }
+        self.has_values = true;
+        self.booleans = self.booleans.and_then(|says_more| {
+            boolean(cell).map(|_| says_more || !cell.eq_ignore_ascii_case("no"))
+        });
+        for (seen, mark) in self.numbers.iter_mut().zip([DecimalMark::Point, DecimalMark::Comma]) {
+            *seen =
+                seen.and_then(|seen| Some(seen.merge(Numbers::of(&Number::parse(cell, mark)?))));
+        }
+        let mut either_way = None;
+        for (seen, order) in
+            self.moments.iter_mut().zip([DateOrder::DayFirst, DateOrder::MonthFirst])
+        {
+            *seen = seen.and_then(|seen| {
+                let moment = either_way.or_else(|| Moment::parse(cell, order))?;
+                either_way = Some(moment).filter(|moment| !moment.depends_on_order);
+                Some(seen.merge(Moments::of(moment)))
+            });
+        }
+        if self.doubtful.is_none() && self.is_doubtful() {
+            self.doubtful = Some((cell.to_owned(), line()));
+        }
+    }
+
+    pub(super) fn is_doubtful(&self) -> bool {
+        matches!(self.numbers, [Some(a), Some(b)] if a.is_grouped || b.is_grouped)
+            || matches!(self.moments, [Some(a), Some(_)] if a.depends_on_order)
+    }
+
+    pub(super) fn numbers_with(&self, mark: DecimalMark) -> Option<Numbers> {
+        let whole_digits =
+            self.largest_short.map_or(0, |largest| largest.max(1).ilog10() as usize + 1);
+        Some(self.numbers[mark as usize]?.merge(Numbers { whole_digits, ..Numbers::default() }))
+    }
+
+    /// Adds the evidence of a later chunk.
+    pub(crate) fn merge(&mut self, later: Self) {
+        self.has_values |= later.has_values;
+        self.has_text |= later.has_text;
+        self.largest_short = self.largest_short.max(later.largest_short);
+        self.booleans = self.booleans.zip(later.booleans).map(|(a, b)| a || b);
+        self.doubtful = self.doubtful.take().or(later.doubtful);
+        for way in 0..2 {
+            self.numbers[way] = self.numbers[way].zip(later.numbers[way]).map(|(a, b)| a.merge(b));
+            self.moments[way] = self.moments[way].zip(later.moments[way]).map(|(a, b)| a.merge(b));
+        }
+    }
+}
+
+impl Numbers {
+    fn of(number: &Number<'_>) -> Self {
+        Self {
+            whole_digits: number.whole_digits,
+            fraction_digits: number.fraction_digits.unwrap_or(0),
+            needs_float: number.has_exponent || number.is_special,
+            passes_int64: number.is_integer() && number.plain.parse::<i64>().is_err(),
+            passes_float: !number.fits_float(),
+            is_grouped: number.is_grouped,
+        }
+    }
+
+    fn merge(self, other: Self) -> Self {
+        Self {
+            whole_digits: self.whole_digits.max(other.whole_digits),
+            fraction_digits: self.fraction_digits.max(other.fraction_digits),
+            needs_float: self.needs_float || other.needs_float,
+            passes_int64: self.passes_int64 || other.passes_int64,
+            passes_float: self.passes_float || other.passes_float,
+            is_grouped: self.is_grouped || other.is_grouped,
+        }
+    }
+}
+
+impl Moments {
+    fn of(moment: Moment) -> Self {
+        let nanos = i64::try_from(moment.nanos);
+        Self {
+            has_clock: moment.has_clock,
+            has_zone: moment.has_zone,
+            lacks_zone: !moment.has_zone,
+            needs_nanos: nanos
+                .map_or_else(|_| moment.nanos % 1_000 != 0, |nanos| nanos % 1_000 != 0),
+            passes_nanos: nanos.is_err(),
+            depends_on_order: moment.depends_on_order,
+        }
+    }
+
+    fn merge(self, other: Self) -> Self {
+        Self {
+            has_clock: self.has_clock || other.has_clock,
+            has_zone: self.has_zone || other.has_zone,
+            lacks_zone: self.lacks_zone || other.lacks_zone,
+            needs_nanos: self.needs_nanos || other.needs_nanos,
+            passes_nanos: self.passes_nanos || other.passes_nanos,
+            depends_on_order: self.depends_on_order || other.depends_on_order,
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! What the text of a cell means, for CSV and JSON alike.
+
+mod build;
+mod evidence;
+mod moment;
+mod number;
+mod reading;
+
+pub(crate) use build::ColumnBuilder;
+pub(crate) use evidence::Evidence;
+pub(crate) use reading::{Conventions, Reading, misfit_error};
+
+use crate::{DateOrder, DecimalMark};
+
+/// Null in a column of numbers, dates or booleans. In a column of text these are text.
+fn is_null_word(trimmed: &str) -> bool {
+    matches!(
+        trimmed,
+        "" | "NA" | "N/A" | "n/a" | "#N/A" | "<NA>" | "NULL" | "null" | "None" | "NaT" | "\\N"
+    )
+}
+
+fn boolean(trimmed: &str) -> Option<bool> {
+    let is = |word: &str| trimmed.eq_ignore_ascii_case(word);
+    (is("true") || is("yes")).then_some(true).or((is("false") || is("no")).then_some(false))
+}
+
+/// Whether a cell is a number or a date, and so an unlikely name for a column.
+pub(crate) fn looks_like_data(cell: &str) -> bool {
+    let cell = cell.trim();
+    [DecimalMark::Point, DecimalMark::Comma]
+        .iter()
+        .any(|&mark| number::Number::parse(cell, mark).is_some_and(|number| !number.is_special))
+        || [DateOrder::DayFirst, DateOrder::MonthFirst]
+            .iter()
+            .any(|&order| moment::Moment::parse(cell, order).is_some())
+}

@@ -1,0 +1,208 @@
+//! Decides how each column is read, from the evidence of the whole file.
+
+use arrow::datatypes::{DataType, TimeUnit};
+use tenter_core::{Error, ErrorName, Result, text::excerpt};
+use tenter_layout::schema::type_name;
+
+use super::evidence::{Evidence, Moments, Numbers};
+use crate::{DateOrder, DecimalMark, ReadOptions};
+
+/// What the options, or the columns that leave no doubt, say about the columns that do.
+pub(crate) struct Conventions {
+    decimal: Option<DecimalMark>,
+    decimal_is_given: bool,
+    date_order: Option<DateOrder>,
+    date_order_is_given: bool,
+    /// Semicolons between cells suggest a locale in which 1.234 is over a thousand.
+    suspects_commas: bool,
+}
+
+/// How one column's cells become values.
+#[derive(Clone, Debug)]
+pub(crate) struct Reading {
+    pub(crate) data_type: DataType,
+    /// The type that the file alone suggests.
+    pub(crate) inferred: DataType,
+    pub(super) decimal: DecimalMark,
+    pub(super) date_order: DateOrder,
+    has_values: bool,
+}
+
+impl Conventions {
+    pub(crate) fn of(columns: &[&Evidence], options: &ReadOptions, suspects_commas: bool) -> Self {
+        let proven = |way: usize, proves: &dyn Fn(&Evidence, usize) -> bool| {
+            let any = |way| columns.iter().any(|column| proves(column, way));
+            any(way) && !any(1 - way)
+        };
+        let fractions = |column: &Evidence, way: usize| {
+            column.numbers[1 - way].is_none()
+                && column.numbers[way].is_some_and(|n| n.fraction_digits > 0)
+        };
+        let dates = |column: &Evidence, way: usize| {
+            column.moments[1 - way].is_none() && column.moments[way].is_some()
+        };
+        let marks = [DecimalMark::Point, DecimalMark::Comma];
+        let orders = [DateOrder::DayFirst, DateOrder::MonthFirst];
+        Self {
+            decimal: options
+                .decimal
+                .or(marks.into_iter().find(|&m| proven(m as usize, &fractions))),
+            decimal_is_given: options.decimal.is_some(),
+            date_order: options
+                .date_order
+                .or(orders.into_iter().find(|&o| proven(o as usize, &dates))),
+            date_order_is_given: options.date_order.is_some(),
+            suspects_commas,
+        }
+    }
+
+    /// The reading of a column, in its `known` type if the dataset has one.
+    pub(crate) fn read(
+        &self,
+        name: &str,
+        seen: &Evidence,
+        known: Option<&DataType>,
+    ) -> Result<Reading> {
+        let (decimal, date_order) = (self.decimal_for(seen), self.date_order_for(seen));
+        let stays_text = known.is_some_and(|known| type_name(known) == "string");
+        if let Some((cell, line)) = &seen.doubtful
+            && seen.is_doubtful()
+            && !stays_text
+        {
+            let doubt = |what: &str, hint: &str| {
+                let message = format!("line {line}, column {name:?}: {} {what}", excerpt(cell));
+                Err(ErrorName::InputAmbiguous.with(message).with_hint(hint))
+            };
+            if seen.moments[0].is_some() && date_order.is_none() {
+                return doubt(
+                    "may have its day or its month first",
+                    "pass --date-order dmy or --date-order mdy",
+                );
+            }
+            if seen.numbers[0].is_some() && decimal.is_none() {
+                return doubt(
+                    "may have a fraction or thousands",
+                    "pass --decimal point or --decimal comma",
+                );
+            }
+        }
+        let numbers = decimal.and_then(|mark| seen.numbers_with(mark)).and_then(number_type);
+        let moments =
+            date_order.and_then(|order| seen.moments[order as usize]).and_then(moment_type);
+        let booleans = (seen.booleans == Some(true)).then_some(DataType::Boolean);
+        let typed = numbers.or(moments).or(booleans).filter(|_| seen.has_values);
+        let inferred = typed.unwrap_or(DataType::Utf8);
+        Ok(Reading {
+            data_type: known.unwrap_or(&inferred).clone(),
+            inferred,
+            decimal: decimal.or(self.decimal).unwrap_or_default(),
+            date_order: date_order.or(self.date_order).unwrap_or_default(),
+            has_values: seen.has_values,
+        })
+    }
+
+    fn decimal_for(&self, seen: &Evidence) -> Option<DecimalMark> {
+        use DecimalMark::{Comma, Point};
+        match seen.numbers {
+            _ if self.decimal_is_given => self.decimal,
+            [Some(_), None] => Some(Point),
+            // Without a fraction, only the rest of the file tells 1.234.567 from an address.
+            [None, Some(comma)] if comma.fraction_digits == 0 => {
+                (self.decimal == Some(Comma) || self.suspects_commas).then_some(Comma)
+            }
+            [None, Some(_)] => {
+                Some(Comma).filter(|_| self.decimal.is_some() || self.suspects_commas)
+            }
+            [Some(point), Some(_)] if seen.is_doubtful() => {
+                self.decimal.or(Some(Point).filter(|_| !point.is_grouped && !self.suspects_commas))
+            }
+            [point, _] => point.map(|_| Point),
+        }
+    }
+
+    fn date_order_for(&self, seen: &Evidence) -> Option<DateOrder> {
+        match seen.moments {
+            _ if self.date_order_is_given || seen.is_doubtful() => self.date_order,
+            [Some(_), _] => Some(DateOrder::DayFirst),
+            [None, month_first] => month_first.map(|_| DateOrder::MonthFirst),
+        }
+    }
+}
+
+fn number_type(numbers: Numbers) -> Option<DataType> {
+    let Numbers { whole_digits, fraction_digits, needs_float, .. } = numbers;
+    let is_whole = fraction_digits == 0 && !needs_float;
+    match whole_digits + fraction_digits {
+        // Nothing but words such as "inf".
+        0 => None,
+        _ if is_whole && !numbers.passes_int64 => Some(DataType::Int64),
+        _ if !is_whole && !numbers.passes_float => Some(DataType::Float64),
+        _ if needs_float => None,
+        1..=38 => Some(DataType::Decimal128(38, fraction_digits as i8)),
+        39..=76 => Some(DataType::Decimal256(76, fraction_digits as i8)),
+        _ => None,
+    }
+}
+
+fn moment_type(moments: Moments) -> Option<DataType> {
+    let zone = moments.has_zone.then(|| "UTC".into());
+    match moments {
+        Moments { has_zone: true, lacks_zone: true, .. } => None,
+        Moments { needs_nanos: true, passes_nanos: true, .. } => None,
+        Moments { has_clock: false, .. } => Some(DataType::Date32),
+        Moments { needs_nanos: true, .. } => Some(DataType::Timestamp(TimeUnit::Nanosecond, zone)),
+        _ => Some(DataType::Timestamp(TimeUnit::Microsecond, zone)),
+    }
+}
+
+impl Reading {
+    /// Reads cells as text, whatever they look like.
+    pub(crate) fn text() -> Self {
+        Self {
+            data_type: DataType::Utf8,
+            inferred: DataType::Utf8,
+            decimal: DecimalMark::default(),
+            date_order: DateOrder::default(),
+            has_values: true,
+        }
+    }
+
+    /// Says so if the column is read in a way that its author may not have meant.
+    pub(crate) fn note(&self, name: &str) -> Option<String> {
+        let has_commas = self.decimal == DecimalMark::Comma && self.inferred.is_numeric();
+        (has_commas && self.data_type.is_numeric() && !self.inferred.is_integer())
+            .then(|| format!("column {name:?} has decimal commas (see --decimal)"))
+    }
+
+    /// Whether the file's values are plainly of another kind than the dataset's column.
+    fn is_misfit(&self) -> bool {
+        let (ours, theirs) = (&self.data_type, &self.inferred);
+        let is_dated = matches!(ours, DataType::Date32 | DataType::Timestamp(..));
+        self.has_values
+            && ours != theirs
+            && (ours.is_numeric() && !theirs.is_numeric()
+                || is_dated && !theirs.is_temporal()
+                || *ours == DataType::Boolean && *theirs != DataType::Int64)
+    }
+
+    fn difference(&self, name: &str) -> String {
+        let (ours, theirs) = (type_name(&self.data_type), type_name(&self.inferred));
+        format!("column {name:?} is {ours} in the dataset, and {theirs} here")
+    }
+}
+
+/// The error for a cell that does not fit its column. It names the other misfits too, so that one
+/// run shows all that must be mended.
+pub(crate) fn misfit_error<'a>(
+    line: u64,
+    cell: &str,
+    (name, reading): (&str, &Reading),
+    columns: impl Iterator<Item = (&'a str, &'a Reading)>,
+) -> Error {
+    let first =
+        format!("line {line}: {} does not fit: {}", excerpt(cell), reading.difference(name));
+    let others = columns.filter(|(other, reading)| *other != name && reading.is_misfit());
+    let faults =
+        std::iter::once(first).chain(others.map(|(name, reading)| reading.difference(name)));
+    ErrorName::SchemaMismatch.with(faults.collect::<Vec<_>>().join("; "))
+}

@@ -1,0 +1,147 @@
+//! Splits delimited text into cells.
+//!
+//! The `csv` crate does not say whether a cell was quoted, which tells null from empty text, and it
+//! accepts a quote that never closes, which swallows the rest of a file.
+
+use std::borrow::Cow;
+
+use memchr::{memchr, memrchr2};
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Dialect {
+    pub(super) delimiter: u8,
+    /// Spaces around a cell are layout, as in `a, b, c`.
+    pub(super) is_padded: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Cell<'a> {
+    raw: &'a str,
+    pub(super) is_quoted: bool,
+    has_doubled_quotes: bool,
+}
+
+impl<'a> Cell<'a> {
+    #[inline]
+    pub(super) fn text(&self) -> Cow<'a, str> {
+        if self.has_doubled_quotes {
+            self.raw.replace("\"\"", "\"").into()
+        } else {
+            self.raw.into()
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.raw.is_empty()
+    }
+
+    pub(super) fn is_blank(&self) -> bool {
+        self.raw.trim().is_empty()
+    }
+}
+
+/// Where the text stops being valid, and why.
+pub(super) type Fault = (usize, &'static str);
+
+pub(super) struct Records<'a> {
+    text: &'a str,
+    dialect: Dialect,
+    pub(super) offset: usize,
+}
+
+impl<'a> Records<'a> {
+    pub(super) fn new(text: &'a str, dialect: Dialect) -> Self {
+        Self { text, dialect, offset: 0 }
+    }
+
+    /// Fills `cells` with the next record and gives its offset, or `None` at the end.
+    pub(super) fn read(&mut self, cells: &mut Vec<Cell<'a>>) -> Result<Option<usize>, Fault> {
+        let (bytes, start) = (self.text.as_bytes(), self.offset);
+        cells.clear();
+        if start >= bytes.len() {
+            return Ok(None);
+        }
+        loop {
+            if self.dialect.is_padded {
+                self.skip_spaces();
+            }
+            let is_quoted = bytes.get(self.offset) == Some(&b'"');
+            cells.push(if is_quoted { self.quoted()? } else { self.unquoted() });
+            let after = bytes.get(self.offset).copied();
+            self.offset += usize::from(after.is_some());
+            match after {
+                Some(byte) if byte == self.dialect.delimiter => {}
+                Some(b'\r') if bytes.get(self.offset) == Some(&b'\n') => {
+                    self.offset += 1;
+                    return Ok(Some(start));
+                }
+                Some(b'\n' | b'\r') | None => return Ok(Some(start)),
+                Some(_) => {
+                    return Err((
+                        self.offset,
+                        "text follows a closing quote; write a quote inside a cell as \"\"",
+                    ));
+                }
+            }
+        }
+    }
+
+    fn skip_spaces(&mut self) {
+        let is_layout = |&&byte: &&u8| byte == b' ' && byte != self.dialect.delimiter;
+        self.offset += self.text.as_bytes()[self.offset..].iter().take_while(is_layout).count();
+    }
+
+    #[inline]
+    fn unquoted(&mut self) -> Cell<'a> {
+        let (rest, delimiter) = (&self.text[self.offset..], self.dialect.delimiter);
+        let ends = |byte: u8| byte == delimiter || byte == b'\n' || byte == b'\r';
+        let raw = &rest[..rest.bytes().position(ends).unwrap_or(rest.len())];
+        self.offset += raw.len();
+        let raw = if self.dialect.is_padded { raw.trim_end_matches(' ') } else { raw };
+        Cell { raw, is_quoted: false, has_doubled_quotes: false }
+    }
+
+    fn quoted(&mut self) -> Result<Cell<'a>, Fault> {
+        let open = self.offset;
+        let (close, has_doubled_quotes) = closing_quote(self.text.as_bytes(), open)
+            .ok_or((open, "a quote opens here and never closes"))?;
+        self.offset = close + 1;
+        self.skip_spaces();
+        Ok(Cell { raw: &self.text[open + 1..close], is_quoted: true, has_doubled_quotes })
+    }
+}
+
+/// The quote that closes the one at `open`, and whether doubled quotes lie between them.
+fn closing_quote(bytes: &[u8], open: usize) -> Option<(usize, bool)> {
+    let mut from = open + 1;
+    loop {
+        let quote = from + memchr(b'"', &bytes[from..])?;
+        if bytes.get(quote + 1) != Some(&b'"') {
+            return Some((quote, from > open + 1));
+        }
+        from = quote + 2;
+    }
+}
+
+/// The end of the last whole record, or zero.
+pub(super) fn boundary(bytes: &[u8], dialect: Dialect) -> usize {
+    // A final CR may be half of a CRLF.
+    let bytes = bytes.strip_suffix(b"\r").unwrap_or(bytes);
+    let (mut outside, mut end) = (0, 0);
+    loop {
+        let quote = memchr(b'"', &bytes[outside..]).map(|found| outside + found);
+        let plain = &bytes[outside..quote.unwrap_or(bytes.len())];
+        end = memrchr2(b'\n', b'\r', plain).map_or(end, |found| outside + found + 1);
+        let Some(quote) = quote else { return end };
+        let before =
+            bytes[..quote].iter().rev().find(|&&byte| !(dialect.is_padded && byte == b' '));
+        let opens =
+            before.is_none_or(|&byte| matches!(byte, b'\n' | b'\r') || byte == dialect.delimiter);
+        outside = match opens.then(|| closing_quote(bytes, quote)) {
+            None => quote + 1,
+            Some(Some((close, _))) => close + 1,
+            Some(None) => return end,
+        };
+    }
+}

@@ -1,0 +1,73 @@
+//! JSON: one array of objects, or one object after another.
+
+mod plan;
+mod shape;
+mod values;
+
+use std::sync::Arc;
+
+use arrow::{
+    array::{AsArray, RecordBatch},
+    datatypes::Schema,
+};
+use plan::Planner;
+use shape::Shape;
+use tenter_core::{ErrorName, Result};
+use tenter_layout::Rows;
+
+use crate::{
+    Decoded, ReadOptions, Source,
+    cells::Conventions,
+    chunks::{Chunk, Text},
+};
+
+pub(crate) fn decode(
+    source: Source,
+    options: &ReadOptions,
+    known: Option<&Schema>,
+) -> Result<Decoded> {
+    let mut notes = Vec::new();
+    let (text, (in_array, shape)) = Text::survey(source, options, &mut notes, survey)?;
+    let shapes = match (&shape, known) {
+        (Shape::Object(shapes), _) if !shapes.is_empty() => shapes,
+        // `[]` is how JSON says that a known table has no rows. An empty file says nothing.
+        (Shape::Null, Some(known)) if in_array => {
+            return Ok(Decoded {
+                rows: RecordBatch::new_empty(Arc::new(known.clone())).into(),
+                notes,
+            });
+        }
+        _ => {
+            return Err(
+                ErrorName::InputMalformed.with("no record has a key, so there are no columns")
+            );
+        }
+    };
+    let conventions = Conventions::of(&shape.scalars(), options, false);
+    let known = known.map(|known| known.fields().clone()).unwrap_or_default();
+    let plan = Planner { conventions, notes: &mut notes }.columns(shapes, &known)?;
+    let schema = Arc::new(Schema::new(plan.fields()));
+    let build = move |chunk: Chunk| {
+        let records: Vec<_> = values::records(&chunk, in_array)?.into_iter().map(Some).collect();
+        Ok(RecordBatch::from(plan.build(&records, &plan)?.as_struct()))
+    };
+    let batches = text.map_chunks("reading", "", Arc::new(values::boundary), build);
+    Ok(Decoded { rows: Rows::new(schema, batches), notes })
+}
+
+fn survey(text: &Text) -> Result<(bool, Shape)> {
+    let in_array = text.sample()?.0.trim_start().starts_with('[');
+    let survey_chunk = |chunk: Chunk| {
+        let mut shape = Shape::Null;
+        values::records(&chunk, in_array)?
+            .into_iter()
+            .try_for_each(|record| shape.observe(record, 0))?;
+        Ok((shape, chunk.first_line))
+    };
+    let mut whole = Shape::Null;
+    for part in text.map_chunks("scanning", "", Arc::new(values::boundary), survey_chunk) {
+        let (shape, line) = part?;
+        whole.merge(shape, 0, line)?;
+    }
+    Ok((in_array, whole))
+}

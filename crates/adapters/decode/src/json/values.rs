@@ -1,0 +1,149 @@
+//! JSON values as slices of the text, so that numbers keep their digits and errors their lines.
+
+use std::{borrow::Cow, fmt};
+
+use memchr::memchr2;
+use serde::{
+    Deserialize, Deserializer,
+    de::{MapAccess, Visitor},
+};
+use serde_json::value::RawValue;
+use tenter_core::{Error, Result};
+
+use crate::chunks::{Chunk, malformed};
+
+/// The text of one valid JSON value, within its chunk.
+#[derive(Clone, Copy)]
+pub(super) struct Value<'a> {
+    chunk: &'a Chunk,
+    pub(super) text: &'a str,
+}
+
+pub(super) enum Parsed<'a> {
+    Null,
+    /// A number, `true` or `false`.
+    Literal(&'a str),
+    String(Cow<'a, str>),
+    Array(Vec<Value<'a>>),
+    Object(Vec<(Cow<'a, str>, Value<'a>)>),
+}
+
+#[derive(Deserialize)]
+struct Unescaped<'a>(#[serde(borrow)] Cow<'a, str>);
+
+/// An object's members in order, repeats included.
+struct Members<'a>(Vec<(Unescaped<'a>, &'a RawValue)>);
+
+impl<'de> Deserialize<'de> for Members<'de> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Members(Vec::new()))
+    }
+}
+
+impl<'de> Visitor<'de> for Members<'de> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some(member) = map.next_entry()? {
+            self.0.push(member);
+        }
+        Ok(self)
+    }
+}
+
+impl<'a> Value<'a> {
+    pub(super) fn line(self) -> u64 {
+        self.chunk.line_at(self.text.as_ptr().addr() - self.chunk.text.as_ptr().addr())
+    }
+
+    pub(super) fn parse(self) -> Result<Parsed<'a>> {
+        let inner = |raw: &'a RawValue| Self { chunk: self.chunk, text: raw.get() };
+        Ok(match self.text.as_bytes()[0] {
+            b'n' => Parsed::Null,
+            b'"' => Parsed::String(self.read::<Unescaped<'_>>()?.0),
+            b'[' => Parsed::Array(self.read::<Vec<_>>()?.into_iter().map(inner).collect()),
+            b'{' => {
+                let members = self.read::<Members<'_>>()?.0.into_iter();
+                Parsed::Object(members.map(|(key, raw)| (key.0, inner(raw))).collect())
+            }
+            _ => Parsed::Literal(self.text),
+        })
+    }
+
+    fn read<T: Deserialize<'a>>(self) -> Result<T> {
+        serde_json::from_str(self.text).map_err(|cause| self.invalid(&cause))
+    }
+
+    /// serde counts lines from the start of this value.
+    fn invalid(self, cause: &serde_json::Error) -> Error {
+        let wording = cause.to_string();
+        let fault = wording.rsplit_once(" at line ").map_or(&*wording, |(fault, _)| fault);
+        let below = if cause.is_eof() { 0 } else { cause.line().saturating_sub(1) };
+        malformed(self.line() + below as u64, format!("not valid JSON: {fault}"))
+    }
+}
+
+/// The records of a chunk, which are the elements of one array if `in_array`.
+pub(super) fn records(chunk: &Chunk, in_array: bool) -> Result<Vec<Value<'_>>> {
+    let mut rest = chunk.text.trim_start();
+    let fault = |rest: &str, why| Err(chunk.malformed_at(chunk.text.len() - rest.len(), why));
+    let mut needs_comma = in_array && !chunk.is_first;
+    if in_array && chunk.is_first {
+        rest = rest.strip_prefix('[').unwrap_or(rest).trim_start();
+    }
+    let mut records = Vec::new();
+    loop {
+        if needs_comma && let Some(after) = rest.strip_prefix(',') {
+            (rest, needs_comma) = (after.trim_start(), false);
+        }
+        match rest.as_bytes().first() {
+            None if in_array && chunk.is_last => {
+                return fault(rest, "the file ends before its array does");
+            }
+            None => return Ok(records),
+            Some(b']') if in_array && chunk.is_last && rest.trim_end() == "]" => {
+                return Ok(records);
+            }
+            Some(b']') if in_array => return fault(rest, "text follows the end of the array"),
+            Some(b'{') if needs_comma => {
+                return fault(rest, "a comma is missing between two records");
+            }
+            Some(b'{') => {}
+            Some(_) => return fault(rest, "a record must be a JSON object"),
+        }
+        let raw = <&RawValue>::deserialize(&mut serde_json::Deserializer::from_str(rest));
+        let text = raw.map_err(|cause| Value { chunk, text: rest }.invalid(&cause))?.get();
+        records.push(Value { chunk, text });
+        (rest, needs_comma) = (rest[text.len()..].trim_start(), in_array);
+    }
+}
+
+/// The end of the last whole record, or zero. Records are objects, so only braces count.
+pub(super) fn boundary(bytes: &[u8]) -> usize {
+    let (mut at, mut depth, mut end) = (0, 0usize, 0);
+    while let Some(&byte) = bytes.get(at) {
+        at += 1;
+        match byte {
+            b'{' => depth += 1,
+            b'}' if depth <= 1 => (depth, end) = (0, at),
+            b'}' => depth -= 1,
+            b'"' => loop {
+                let Some(found) = bytes.get(at..).and_then(|rest| memchr2(b'"', b'\\', rest))
+                else {
+                    return end;
+                };
+                at += found + 1;
+                if bytes[at - 1] == b'"' {
+                    break;
+                }
+                at += 1;
+            },
+            _ => {}
+        }
+    }
+    end
+}

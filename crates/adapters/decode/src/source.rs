@@ -1,0 +1,157 @@
+//! A file that can be read more than once, and what kind of file it is.
+
+use std::{
+    fs::File,
+    io::{self, Read},
+    os::unix::fs::FileExt,
+    path::Path,
+    sync::Arc,
+};
+
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use tenter_core::{Error, ErrorName, Result, text::excerpt};
+
+use crate::{FileFormat, Progress, ReadOptions};
+
+/// Files that people try, and that must be turned into something else first.
+const UNREAD_KINDS: [(&[u8], &str); 4] = [
+    (b"\x1f\x8b", "gzip-compressed"),
+    (b"\x28\xb5\x2f\xfd", "zstd-compressed"),
+    (b"PK\x03\x04", "a zip archive or an Excel workbook"),
+    (b"\xd0\xcf\x11\xe0", "an Excel workbook"),
+];
+
+#[derive(Clone)]
+pub struct Source {
+    name: String,
+    file: Arc<File>,
+    /// Fixed at the start, so that both passes read the same bytes of a file that is growing.
+    bytes: u64,
+    progress: Option<Progress>,
+}
+
+impl Source {
+    pub fn path(path: &Path) -> Result<Self> {
+        let name = path.display().to_string();
+        let failed = |cause: io::Error| Error::from_io(&cause, &name);
+        let file = File::open(path).map_err(failed)?;
+        let metadata = file.metadata().map_err(failed)?;
+        if !metadata.is_file() {
+            return Self::stream(&name, file);
+        }
+        Ok(Self { name, file: Arc::new(file), bytes: metadata.len(), progress: None })
+    }
+
+    /// Copies a pipe to an unnamed temporary file.
+    pub fn stream(name: &str, mut stream: impl Read) -> Result<Self> {
+        let failed = |cause: io::Error| Error::from_io(&cause, name);
+        let mut file = tempfile::tempfile().map_err(failed)?;
+        let bytes = io::copy(&mut stream, &mut file).map_err(failed)?;
+        Ok(Self { name: name.to_owned(), file: Arc::new(file), bytes, progress: None })
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub(crate) fn reporting(self, progress: Option<Progress>) -> Self {
+        Self { progress, ..self }
+    }
+
+    pub(crate) fn report(&self, stage: &'static str, done: u64, total: u64) -> Result<()> {
+        self.progress.as_ref().map_or(Ok(()), |progress| progress.report(stage, done, total))
+    }
+
+    pub(crate) fn file(&self) -> Result<File> {
+        self.file.try_clone().map_err(unreadable)
+    }
+
+    /// A reader from the first byte, which reports its progress as `stage`.
+    pub(crate) fn pass(&self, stage: &'static str) -> impl Read + Send + use<> {
+        Pass { source: self.clone(), stage, offset: 0 }
+    }
+
+    pub(crate) fn start(&self) -> Result<Vec<u8>> {
+        let mut start = vec![0; self.bytes.min(512) as usize];
+        self.file.read_exact_at(&mut start, 0).map_err(unreadable)?;
+        Ok(start)
+    }
+
+    /// A binary format's own mark counts for more than the file's name.
+    pub(crate) fn format(&self, options: &ReadOptions) -> Result<FileFormat> {
+        let start = self.start()?;
+        if let Some((_, kind)) = UNREAD_KINDS.iter().find(|(magic, _)| start.starts_with(magic)) {
+            return Err(ErrorName::InputMalformed
+                .with(format!("the file is {kind}"))
+                .with_hint("unpack it or save it as CSV; `-` reads from a pipe"));
+        }
+        let marked = match &start[..] {
+            [b'P', b'A', b'R', b'1', 0x15 | 0x16 | 0, ..] => Some(FileFormat::Parquet),
+            [b'A', b'R', b'R', b'O', b'W', b'1', 0, ..] | [0xff, 0xff, 0xff, 0xff, ..] => {
+                Some(FileFormat::Arrow)
+            }
+            _ => None,
+        };
+        let named = || Path::new(&self.name).extension()?.to_str()?.parse().ok();
+        if let Some(format) = options.format.or(marked).or_else(named) {
+            return Ok(format);
+        }
+        let (text, ..) = self.encoding(options)?.decode(&start);
+        let text = text.trim_start();
+        let record = text.strip_prefix('[').map_or(text, str::trim_start);
+        let is_json = record.starts_with('{') || text.trim_end() == "[]";
+        Ok(if is_json { FileFormat::Json } else { FileFormat::Csv })
+    }
+
+    /// The encoding that the options or the first bytes give, and otherwise UTF-8.
+    pub(crate) fn encoding(&self, options: &ReadOptions) -> Result<&'static Encoding> {
+        if let Some(label) = &options.encoding {
+            return Encoding::for_label_no_replacement(label.as_bytes()).ok_or_else(|| {
+                ErrorName::InvalidArgument.with(format!("{} is not an encoding", excerpt(label)))
+            });
+        }
+        let start = self.start()?;
+        Ok(match (Encoding::for_bom(&start), &start[..]) {
+            (Some((encoding, _)), _) => encoding,
+            (None, [1..=255, 0, 1..=255, 0, ..]) => UTF_16LE,
+            (None, [0, 1..=255, 0, 1..=255, ..]) => UTF_16BE,
+            _ => UTF_8,
+        })
+    }
+
+    /// [`Source::pass`] as UTF-8 with no byte-order mark. UTF-8 itself passes unchecked.
+    pub(crate) fn text(
+        &self,
+        stage: &'static str,
+        encoding: &'static Encoding,
+    ) -> Box<dyn Read + Send> {
+        let reader = DecodeReaderBytesBuilder::new()
+            .encoding(Some(encoding).filter(|&encoding| encoding != UTF_8))
+            .utf8_passthru(true)
+            .strip_bom(true)
+            .build(self.pass(stage));
+        Box::new(reader)
+    }
+}
+
+pub(crate) fn unreadable(cause: io::Error) -> Error {
+    Error::from_io(&cause, "cannot read")
+}
+
+struct Pass {
+    source: Source,
+    stage: &'static str,
+    offset: u64,
+}
+
+impl Read for Pass {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let wanted = (self.source.bytes - self.offset).min(buffer.len() as u64) as usize;
+        // A file that shrinks under us is an error here, and not a shorter table.
+        self.source.file.read_exact_at(&mut buffer[..wanted], self.offset)?;
+        self.offset += wanted as u64;
+        self.source.report(self.stage, self.offset, self.source.bytes).map_err(io::Error::other)?;
+        Ok(wanted)
+    }
+}

@@ -1,0 +1,67 @@
+//! A dataset's declared checks, run on a version that is not yet committed.
+
+use arrow::{array::AsArray, datatypes::Int64Type};
+use tenter_core::{
+    DataId, ErrorName, Result, Timestamp,
+    declaration::Checks,
+    text::{counted, listed},
+};
+use tenter_layout::StoredVersion;
+
+use crate::{Engine, Query, Table, quoted};
+
+impl Engine {
+    /// Reports every failed check at once. Messages give counts and never values, which a reader of
+    /// `tenter status` may not be allowed to see.
+    pub fn check(&self, checks: &Checks, candidate: &StoredVersion) -> Result<()> {
+        let (rows, mut faults) = (candidate.contents().rows, Vec::new());
+        if let Some(least) = checks.min_rows.filter(|&least| rows < least) {
+            faults
+                .push(format!("min_rows is {least}, and there would be {}", counted(rows, "row")));
+        }
+        let mut present = |check: &str, names: &[String]| -> Vec<String> {
+            let has = |name: &&String| candidate.schema().column_with_name(name).is_some();
+            let (found, absent): (Vec<_>, Vec<_>) = names.iter().partition(has);
+            faults.extend(
+                absent.iter().map(|name| format!("{check} names {name:?}, which is no column")),
+            );
+            found.into_iter().map(|name| quoted(name)).collect()
+        };
+        let (required, key) =
+            (present("not_null", &checks.not_null), present("unique", &checks.unique));
+        for column in required {
+            let nulls =
+                self.count(&format!("select count(*) from t where {column} is null"), candidate)?;
+            faults.extend(
+                (nulls > 0)
+                    .then(|| format!("not_null: {column} is null in {}", counted(nulls, "row"))),
+            );
+        }
+        if !key.is_empty() && key.len() == checks.unique.len() {
+            let (known, columns) = (key.join(" is not null and "), key.join(", "));
+            let groups = format!(
+                "select 1 from t where {known} is not null group by {columns} having count(*) > 1"
+            );
+            let repeated = self.count(&format!("select count(*) from ({groups})"), candidate)?;
+            let fault = || {
+                format!(
+                    "unique: {} of {} in more than one row",
+                    counted(repeated, "value"),
+                    listed(&key)
+                )
+            };
+            faults.extend((repeated > 0).then(fault));
+        }
+        if faults.is_empty() {
+            return Ok(());
+        }
+        Err(ErrorName::CheckFailed.with(format!("{}: {}", candidate.data_id(), faults.join("; "))))
+    }
+
+    fn count(&self, sql: &str, table: &StoredVersion) -> Result<u64> {
+        let tables = [(DataId::new("t")?, Table::Stored(table.clone()))].into();
+        let answer =
+            self.run(&Query::parse(sql)?, tables, Timestamp::from_micros(0))?.into_batch()?;
+        Ok(answer.column(0).as_primitive::<Int64Type>().value(0).unsigned_abs())
+    }
+}

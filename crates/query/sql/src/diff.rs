@@ -1,0 +1,73 @@
+//! The rows that differ between two versions.
+
+use arrow::datatypes::{FieldRef, Schema};
+use tenter_core::{DataId, ErrorName, Result, Timestamp};
+use tenter_layout::{Rows, StoredVersion, schema::type_name};
+
+use crate::{Engine, Query, Table, quoted};
+
+/// How one version differs from another.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Difference {
+    /// `_change` (`removed` or `added`), `_count`, and then the columns that both versions have.
+    pub rows: Rows,
+    /// Columns of the second version that the first lacks, or has with another type.
+    pub added_columns: Vec<String>,
+    /// Columns of the first version that the second lacks, or has with another type.
+    pub removed_columns: Vec<String>,
+}
+
+impl Engine {
+    /// Compares the versions as bags of rows: order does not count, and repeats do.
+    pub fn diff(&self, old: StoredVersion, new: StoredVersion) -> Result<Difference> {
+        let is_in = |schema: &Schema, field: &FieldRef| {
+            let same_type = |other: &arrow::datatypes::Field| {
+                type_name(other.data_type()) == type_name(field.data_type())
+            };
+            schema.field_with_name(field.name()).is_ok_and(same_type)
+        };
+        let only_in = |ours: &Schema, theirs: &Schema| -> Vec<String> {
+            ours.fields()
+                .iter()
+                .filter(|field| !is_in(theirs, field))
+                .map(|field| field.name().clone())
+                .collect()
+        };
+        let (before, after) = (old.plain_schema(), new.plain_schema());
+        let (added_columns, removed_columns) = (only_in(after, before), only_in(before, after));
+        let shared: Vec<_> = after.fields().iter().filter(|field| is_in(before, field)).collect();
+        if shared.is_empty() {
+            let message = format!("the two versions of {} have no column in common", new.data_id());
+            return Err(ErrorName::SchemaMismatch
+                .with(message)
+                .with_hint("load each version by itself"));
+        }
+
+        // Columns go by their place inside the query, so that none can collide with its own names.
+        let each = |spell: &dyn Fn(usize, &FieldRef) -> Option<String>| -> String {
+            shared.iter().enumerate().filter_map(|(place, field)| spell(place, field)).collect()
+        };
+        let numbered =
+            each(&|place, field| Some(format!(", {} as c{place}", quoted(field.name()))));
+        let places = each(&|place, _| Some(format!(", c{place}")));
+        let sortable =
+            each(&|place, field| (!field.data_type().is_nested()).then(|| format!("c{place}, ")));
+        let sql = format!(
+            "select case when net > 0 then 'added' else 'removed' end, abs(net){places} from (
+               select sum(side) as net{places} from (
+                 select -1 as side{numbered} from old union all select 1 as side{numbered} from new)
+               group by {}) where net <> 0 order by {sortable}net",
+            places.trim_start_matches(',')
+        );
+        let names: Vec<String> = ["_change", "_count"]
+            .into_iter()
+            .chain(shared.iter().map(|field| &**field.name()))
+            .map(String::from)
+            .collect();
+        let tables =
+            [(DataId::new("old")?, Table::Stored(old)), (DataId::new("new")?, Table::Stored(new))];
+        let rows = self.run(&Query::parse(&sql)?, tables.into(), Timestamp::from_micros(0))?;
+        Ok(Difference { rows: rows.renamed(names), added_columns, removed_columns })
+    }
+}

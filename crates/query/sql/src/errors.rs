@@ -1,0 +1,41 @@
+//! Gives DataFusion's errors Tenter's names.
+
+use datafusion::{error::DataFusionError, sql::sqlparser::parser::ParserError};
+use tenter_core::{Error, ErrorName};
+
+pub(crate) fn while_planning(cause: DataFusionError) -> Error {
+    named(&cause, ErrorName::QueryInvalid)
+}
+
+pub(crate) fn while_running(cause: DataFusionError) -> Error {
+    named(&cause, ErrorName::QueryFailed)
+}
+
+fn named(cause: &DataFusionError, usual: ErrorName) -> Error {
+    use DataFusionError::*;
+    if let Some(ours) = Error::find_in(cause) {
+        return ours;
+    }
+    match cause.find_root() {
+        ResourcesExhausted(why) => ErrorName::MemoryLimitExceeded
+            .with(format!("the query needs more memory than its limit, even with spilling ({why})")),
+        IoError(io) => Error::from_io(io, "cannot spill to the temporary directory"),
+        SQL(parser, _) => ErrorName::QueryInvalid.with(match &**parser {
+            ParserError::TokenizerError(why) | ParserError::ParserError(why) => why.clone(),
+            ParserError::RecursionLimitExceeded => "the statement is nested too deeply".to_owned(),
+        }),
+        root @ (Plan(_) | SchemaError(..) | NotImplemented(_)) => {
+            ErrorName::QueryInvalid.with(wording(root))
+        }
+        root => usual.with(wording(root)),
+    }
+}
+
+/// The first line says what is wrong. The rest lists signatures, or asks for a report to DataFusion.
+fn wording(root: &DataFusionError) -> String {
+    let message = root.message();
+    let lines = message
+        .lines()
+        .take_while(|line| !line.starts_with(['\t']) && !line.starts_with("This issue"));
+    lines.collect::<Vec<_>>().join(" ").trim().to_owned()
+}

@@ -1,0 +1,23 @@
+//! Read-only SQL over stored versions, on DataFusion.
+//!
+//! A statement sees the tables that it is handed and nothing else: there is no catalog, no
+//! information schema, and no way to name a file.
+
+mod catalog;
+mod checks;
+mod diff;
+mod engine;
+mod errors;
+mod query;
+mod scan;
+mod spelling;
+mod stream;
+
+pub use diff::Difference;
+pub use engine::{Engine, Table};
+pub use query::Query;
+
+/// A name as SQL that can only ever be that name.
+fn quoted(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}

@@ -1,0 +1,109 @@
+//! Gives an asynchronous query's rows to a caller who has no runtime, or has their own.
+
+use std::{
+    sync::{
+        Arc,
+        mpsc::{self, Receiver, RecvTimeoutError},
+    },
+    time::Duration,
+};
+
+use arrow::{array::RecordBatch, datatypes::SchemaRef};
+use datafusion::execution::SendableRecordBatchStream;
+use futures::StreamExt;
+use parking_lot::Mutex;
+use tenter_core::{Error, ErrorName, Result};
+use tenter_layout::Rows;
+use tokio::{
+    runtime::{Builder, Runtime},
+    sync::{OwnedSemaphorePermit, Semaphore},
+    task::AbortHandle,
+};
+
+use crate::errors;
+
+const BATCHES_AHEAD: usize = 4;
+
+/// A query that is still working gives an empty batch this often, so that its caller can stop it.
+const HEARTBEAT: Duration = Duration::from_millis(100);
+
+/// Planning recurses over expressions.
+const STACK_BYTES: usize = 16 << 20;
+
+/// One runtime for the process. A forked child has none of its threads, and makes its own.
+fn runtime() -> Result<&'static Runtime> {
+    static RUNTIME: Mutex<Option<(u32, &'static Runtime)>> = Mutex::new(None);
+    let mut current = RUNTIME.lock();
+    if let Some((_, runtime)) = current.filter(|(process, _)| *process == std::process::id()) {
+        return Ok(runtime);
+    }
+    let built = Builder::new_multi_thread()
+        .thread_name("tenter-sql")
+        .thread_stack_size(STACK_BYTES)
+        .enable_time()
+        .build();
+    let runtime = Box::leak(Box::new(
+        built.map_err(|cause| Error::from_io(&cause, "cannot start the SQL engine"))?,
+    ));
+    Ok(current.insert((std::process::id(), runtime)).1)
+}
+
+/// `None` marks the end, so that a task that died is not taken for one that finished.
+type Message = Option<(Result<RecordBatch>, Option<OwnedSemaphorePermit>)>;
+
+pub(crate) fn drive(
+    start: impl Future<Output = Result<SendableRecordBatchStream>> + Send + 'static,
+) -> Result<Rows> {
+    let ((announce, planned), (send, batches)) = (mpsc::channel(), mpsc::channel::<Message>());
+    let task = runtime()?.spawn(async move {
+        let started = start.await;
+        let _ = announce.send(started.as_ref().map(|rows| rows.schema()).map_err(Error::clone));
+        let Ok(mut rows) = started else { return };
+        let room = Arc::new(Semaphore::new(BATCHES_AHEAD));
+        while let Some(batch) = rows.next().await {
+            let permit = Arc::clone(&room).acquire_owned().await.ok();
+            let failed = batch.is_err();
+            if send.send(Some((batch.map_err(errors::while_running), permit))).is_err() || failed {
+                return;
+            }
+        }
+        let _ = send.send(None);
+    });
+    let schema = planned.recv().map_err(|_| died())??;
+    Ok(Rows::new(
+        Arc::clone(&schema),
+        Running { schema, batches: Some(batches), task: task.abort_handle() },
+    ))
+}
+
+fn died() -> Error {
+    ErrorName::Internal.with("the SQL engine stopped before it had finished")
+}
+
+struct Running {
+    schema: SchemaRef,
+    batches: Option<Receiver<Message>>,
+    task: AbortHandle,
+}
+
+impl Iterator for Running {
+    type Item = Result<RecordBatch>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        Some(match self.batches.as_ref()?.recv_timeout(HEARTBEAT) {
+            Ok(Some((batch, _permit))) => batch,
+            Ok(None) => {
+                self.batches = None;
+                return None;
+            }
+            Err(RecvTimeoutError::Timeout) => Ok(RecordBatch::new_empty(Arc::clone(&self.schema))),
+            Err(RecvTimeoutError::Disconnected) => Err(died()),
+        })
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}

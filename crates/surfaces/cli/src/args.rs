@@ -1,0 +1,304 @@
+//! The command line's grammar. Doc comments here are the help text.
+
+use std::{ffi::OsString, path::PathBuf, str::FromStr, time::Duration};
+
+use clap::{Args, Parser, Subcommand, ValueEnum, error::ErrorKind as ClapKind};
+use tenter::{
+    DataId, DateOrder, DecimalMark, Dependency, Error, ErrorKind, ErrorName, FileFormat, Pick,
+    Timestamp,
+};
+
+use crate::failure::{Failure, Outcome};
+
+/// A versioned data engine in which every read agrees with itself.
+#[derive(Parser)]
+#[command(name = "tenter", version, max_term_width = 100, after_help = AFTER_HELP)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+    #[command(flatten)]
+    pub(crate) global: Global,
+}
+
+const AFTER_HELP: &str = "\
+A TIME is RFC 3339, a date, or an age such as '2h ago'; with no zone it is UTC.
+Exit codes: 1 refused, 2 usage, 75 worth retrying. New here? Try `tenter demo`.";
+
+#[derive(Args)]
+#[command(next_help_heading = "Everywhere")]
+pub(crate) struct Global {
+    /// Run as if started in DIR
+    #[arg(short = 'C', value_name = "DIR", global = true)]
+    pub(crate) directory: Option<PathBuf>,
+    /// Act with this token [default: the owner's]
+    #[arg(long, env = "TENTER_TOKEN", hide_env_values = true, global = true)]
+    pub(crate) token: Option<String>,
+    /// The form of the result [default: by the extension of -o, or table]
+    #[arg(long, global = true)]
+    pub(crate) format: Option<Format>,
+    /// Write the result to FILE
+    #[arg(short, long, value_name = "FILE", global = true)]
+    pub(crate) output: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Format {
+    Table,
+    Json,
+    Jsonl,
+    Csv,
+    Parquet,
+    Arrow,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Start an empty project
+    Init {
+        /// Where [default: here]
+        dir: Option<PathBuf>,
+    },
+    /// Build and narrate an example project
+    Demo {
+        /// An empty or new directory [default: tenter-demo]
+        dir: Option<PathBuf>,
+    },
+    /// Store a file as a complete new version of a dataset
+    Publish(Publish),
+    /// Record that a dataset's current version stands for new inputs
+    #[command(mut_arg("inputs", |inputs| inputs.required(true)))]
+    Ack {
+        /// The dataset
+        id: String,
+        #[command(flatten)]
+        origin: Origin,
+    },
+    /// Undo a bad publication, as a new version; history stays
+    Revert {
+        /// The dataset
+        id: String,
+        /// The version whose rows to publish again
+        #[arg(long, value_name = "VERSION")]
+        to: u64,
+    },
+    /// Print one dataset, with no cut
+    Load(OneVersion),
+    /// Run one read-only statement over the consistent cut of the tables that it names
+    Sql(Sql),
+    /// Show the newest versions that agree
+    Cut(Roots),
+    /// Show what holds each dataset back, and since when
+    Why(Roots),
+    /// List the datasets
+    Ls,
+    /// List a dataset's revisions, oldest first
+    Log {
+        /// The dataset
+        id: String,
+        /// Only the newest N
+        #[arg(short = 'n', long, value_name = "N")]
+        limit: Option<u64>,
+    },
+    /// Draw what each dataset is made from
+    Lineage {
+        /// Only this dataset, its ancestors and its descendants
+        id: Option<String>,
+        /// Draw a Mermaid flowchart
+        #[arg(long)]
+        mermaid: bool,
+    },
+    /// Print the rows that differ between two versions
+    Diff {
+        /// The dataset
+        id: String,
+        /// The version to compare from
+        v1: u64,
+        /// The version to compare to
+        v2: u64,
+    },
+    /// Print the paths of a version's parts, for other tools
+    Files(OneVersion),
+    /// Bring the datasets that tenter.toml derives up to date
+    Run(Run),
+    /// Show what is behind or failing; exit 1 if anything is
+    Status,
+    /// Print a completion script
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+#[derive(Args)]
+pub(crate) struct Publish {
+    /// The dataset, such as prices/raw
+    pub(crate) id: String,
+    /// A CSV, TSV, JSON, JSON Lines, Parquet or Arrow file, or - for stdin
+    pub(crate) file: PathBuf,
+    #[command(flatten)]
+    pub(crate) origin: Origin,
+    /// The dataset's own earlier version that this one was built from
+    #[arg(long, value_name = "VERSION")]
+    pub(crate) self_predecessor: Option<u64>,
+    #[command(flatten)]
+    pub(crate) reading: FileReading,
+}
+
+#[derive(Args)]
+pub(crate) struct Origin {
+    /// An input version that the output comes from
+    #[arg(long = "input", value_name = "ID@VERSION", num_args = 1.., value_parser = input)]
+    pub(crate) inputs: Vec<Dependency>,
+    /// Import history: count the revision as known at TIME
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    pub(crate) backdate: Option<Timestamp>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Reading the file (each is worked out when left unset)")]
+pub(crate) struct FileReading {
+    /// csv, tsv, json, jsonl, parquet or arrow
+    #[arg(long, value_name = "FORMAT", value_parser = parsed::<FileFormat>)]
+    pub(crate) input_format: Option<FileFormat>,
+    /// The character between cells, or `tab`
+    #[arg(long, value_name = "CHAR", value_parser = delimiter)]
+    pub(crate) delimiter: Option<char>,
+    /// `point` for 1,234.5 or `comma` for 1.234,5
+    #[arg(long, value_name = "MARK", value_parser = parsed::<DecimalMark>)]
+    pub(crate) decimal: Option<DecimalMark>,
+    /// `dmy` for 31/12/2026 or `mdy` for 12/31/2026
+    #[arg(long, value_name = "ORDER", value_parser = parsed::<DateOrder>)]
+    pub(crate) date_order: Option<DateOrder>,
+    /// The line that names the columns
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    pub(crate) header_line: Option<u64>,
+    /// The first line is a row
+    #[arg(long, conflicts_with = "header_line")]
+    pub(crate) no_header: bool,
+    /// The text's encoding, such as shift_jis
+    #[arg(long, value_name = "NAME")]
+    pub(crate) encoding: Option<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct OneVersion {
+    /// The dataset
+    pub(crate) id: String,
+    /// The version that was newest at TIME
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    as_of: Option<Timestamp>,
+    /// This version
+    #[arg(long, value_name = "N", conflicts_with = "as_of")]
+    version: Option<u64>,
+}
+
+impl OneVersion {
+    pub(crate) fn pick(&self) -> Pick {
+        self.version.map(Pick::Version).or(self.as_of.map(Pick::AsOf)).unwrap_or_default()
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct Sql {
+    /// The statement, or - for stdin. In it, prices.raw is the dataset prices/raw
+    pub(crate) query: String,
+    /// Read the cut as it was at TIME
+    #[arg(long, value_name = "TIME", value_parser = time, group = "versions")]
+    pub(crate) as_of: Option<Timestamp>,
+    /// Read the same data as the read that gave RECEIPT
+    #[arg(long, value_name = "RECEIPT", group = "versions")]
+    pub(crate) at: Option<String>,
+    /// Read each table's newest version, whether or not they agree
+    #[arg(long, group = "versions")]
+    pub(crate) latest: bool,
+    /// Refuse a cut that has been held back for longer than AGE, such as 1h
+    #[arg(long, value_name = "AGE", value_parser = age, conflicts_with_all = ["at", "latest"])]
+    pub(crate) max_lag: Option<Duration>,
+}
+
+#[derive(Args)]
+pub(crate) struct Roots {
+    /// The datasets to read together
+    #[arg(value_name = "ID", required = true)]
+    pub(crate) ids: Vec<String>,
+    /// As it was at TIME
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    pub(crate) as_of: Option<Timestamp>,
+}
+
+#[derive(Args)]
+pub(crate) struct Run {
+    /// Only these datasets [default: all that are declared]
+    #[arg(value_name = "ID")]
+    pub(crate) ids: Vec<String>,
+    /// Make one pass, and stop
+    #[arg(long, required = true)]
+    pub(crate) once: bool,
+    /// Compute even where the inputs and the SQL are unchanged
+    #[arg(long)]
+    pub(crate) force: bool,
+}
+
+fn worded(error: Error) -> String {
+    let is_specific = !error.hint().contains("--help");
+    if is_specific {
+        format!("{}; {}", error.message(), error.hint())
+    } else {
+        error.message().to_owned()
+    }
+}
+
+fn parsed<T: FromStr<Err = Error>>(text: &str) -> Result<T, String> {
+    text.parse().map_err(worded)
+}
+
+fn time(text: &str) -> Result<Timestamp, String> {
+    Timestamp::parse(text, tenter::now()).map_err(worded)
+}
+
+fn age(text: &str) -> Result<Duration, String> {
+    tenter_core::time::parse_duration(text).map_err(worded)
+}
+
+fn delimiter(text: &str) -> Result<char, String> {
+    if matches!(text, "tab" | "\\t") {
+        Ok('\t')
+    } else {
+        text.parse().map_err(|_| "give one character".to_owned())
+    }
+}
+
+/// An id may itself hold `@`, so the version follows the last one.
+fn input(text: &str) -> Result<Dependency, String> {
+    let split = text.rsplit_once('@').and_then(|(id, version)| Some((id, version.parse().ok()?)));
+    let (id, version) = split.ok_or("write ID@VERSION; `tenter cut ID` shows the version")?;
+    Ok(Dependency { data_id: parsed::<DataId>(id)?, version })
+}
+
+pub(crate) fn parse(
+    arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>,
+) -> Outcome<Cli> {
+    Cli::try_parse_from(arguments).map_err(|cause| match cause.kind() {
+        ClapKind::DisplayHelp | ClapKind::DisplayVersion => {
+            cause.print().map_or_else(Failure::from, |()| Failure::Done)
+        }
+        ClapKind::DisplayHelpOnMissingArgumentOrSubcommand => {
+            let _ = cause.print();
+            Failure::Reported(ErrorKind::Usage)
+        }
+        _ => usage_error(&cause.render().to_string()).into(),
+    })
+}
+
+/// Puts clap's paragraphs (the fault, then any tip and usage line) in the form of every other error.
+fn usage_error(rendered: &str) -> Error {
+    let one_line = |paragraph: &str| paragraph.split_whitespace().collect::<Vec<_>>().join(" ");
+    let mut paragraphs = rendered.trim_start_matches("error: ").split("\n\n").map(one_line);
+    let error = ErrorName::InvalidArgument.with(paragraphs.next().unwrap_or_default());
+    match paragraphs.find(|paragraph| !paragraph.starts_with("For more information")) {
+        Some(advice) => {
+            error.with_hint(advice.trim_start_matches("tip: ").replace("Usage:", "usage:"))
+        }
+        None => error,
+    }
+}

@@ -1,0 +1,114 @@
+//! `ls`, `log` and `files`.
+
+use std::sync::Arc;
+
+use bytesize::ByteSize;
+use serde_json::{Value, json};
+use tenter::{DatasetInfo, Revision, type_name};
+
+use super::Session;
+use crate::{
+    args::{Format, OneVersion},
+    failure::Outcome,
+    output::Listing,
+    terminal,
+};
+
+impl Session<'_> {
+    pub(super) fn ls(self) -> Outcome {
+        let datasets = self.store.datasets(&self.caller)?;
+        let documents: Vec<Value> = datasets.iter().map(dataset_document).collect();
+        let is_table = self.output.format == Format::Table;
+        let row = |document: &Value| {
+            let mut row =
+                ["data_id", "revision", "version", "as_of", "rows", "bytes", "description"]
+                    .map(|key| document[key].clone());
+            if let Some(bytes) = row[5].as_u64().filter(|_| is_table) {
+                row[5] = json!(ByteSize(bytes).to_string());
+            }
+            row
+        };
+        let columns = ["dataset", "revision", "version", "as_of", "rows", "size", "description"];
+        self.output
+            .list(&documents, Listing { columns, rows: documents.iter().map(row).collect() })?;
+        self.output.flush()?;
+        datasets.iter().flat_map(|dataset| &dataset.error).for_each(terminal::note);
+        Ok(())
+    }
+
+    pub(super) fn log(self, id: &str, limit: Option<u64>) -> Outcome {
+        // One more than is shown, to tell whether the first is an acknowledgement.
+        let log = self.store.log(&self.caller, id, limit.map(|limit| limit.saturating_add(1)))?;
+        let (before, shown) =
+            log.split_at(usize::from(limit.is_some_and(|limit| log.len() as u64 > limit)));
+        self.output.list(shown, revision_listing(shown, before.first()))
+    }
+
+    pub(super) fn files(self, which: &OneVersion) -> Outcome {
+        let paths = self.store.files(&self.caller, &which.id, which.pick())?;
+        if self.output.format == Format::Table {
+            return paths.iter().try_for_each(|path| self.output.line(path));
+        }
+        self.output.list(
+            &paths,
+            Listing { columns: ["path"], rows: paths.iter().map(|path| [json!(path)]).collect() },
+        )
+    }
+}
+
+fn dataset_document(dataset: &DatasetInfo) -> Value {
+    let (head, size) = (dataset.head.as_ref(), dataset.size.as_ref());
+    let fields = size.iter().flat_map(|size| size.schema.fields());
+    let columns: Vec<_> = fields
+        .map(|field| json!({"name": field.name(), "type": type_name(field.data_type())}))
+        .collect();
+    json!({
+        "data_id": dataset.data_id,
+        "revision": head.map(|head| head.revision),
+        "version": head.map(|head| head.output_version),
+        "as_of": head.map(|head| head.as_of),
+        "rows": size.map(|size| size.rows),
+        "bytes": size.map(|size| size.bytes),
+        "columns": columns,
+        "derived": dataset.is_derived,
+        "inputs": dataset.inputs,
+        "description": dataset.description,
+        "error": dataset.error,
+    })
+}
+
+pub(super) fn revision_listing(
+    log: &[Arc<Revision>],
+    before: Option<&Arc<Revision>>,
+) -> Listing<5> {
+    let previous = std::iter::once(before).chain(log.iter().map(Some));
+    let row = |(revision, previous): (&Arc<Revision>, Option<&Arc<Revision>>)| {
+        let is_acknowledgement =
+            previous.is_some_and(|previous| previous.output_version == revision.output_version);
+        let remarks = [
+            is_acknowledgement.then(|| "acknowledgement".to_owned()),
+            revision.recorded_at.map(|time| format!("imported {time}")),
+            revision
+                .self_predecessor
+                .filter(|_| !is_acknowledgement)
+                .map(|version| format!("from its version {version}")),
+        ];
+        let remarks = remarks.into_iter().flatten().collect::<Vec<_>>().join(", ");
+        let inputs: Vec<_> = revision
+            .dependencies
+            .iter()
+            .map(|input| format!("{}@{}", input.data_id, input.version))
+            .collect();
+        [
+            json!(revision.revision),
+            json!(revision.output_version),
+            json!(revision.as_of),
+            json!(inputs.join(" ")),
+            json!(remarks),
+        ]
+    };
+    Listing {
+        columns: ["revision", "version", "as_of", "inputs", "remarks"],
+        rows: log.iter().zip(previous).map(row).collect(),
+    }
+}

@@ -1,0 +1,95 @@
+//! One function for each command.
+
+mod cut;
+mod demo;
+mod lineage;
+mod look;
+mod read;
+mod run;
+mod write;
+
+use std::path::Path;
+
+use clap::CommandFactory;
+use tenter::{Admission, Error, Store};
+
+use crate::{
+    args::{Cli, Command},
+    failure::{Failure, Outcome},
+    output::Output,
+    terminal,
+};
+
+/// An open project, who is using it, and where results go.
+struct Session<'a> {
+    store: Store,
+    caller: Admission,
+    output: &'a mut Output,
+}
+
+pub(crate) fn run(Cli { command, global }: Cli) -> Outcome {
+    if let Some(directory) = &global.directory {
+        enter(directory)?;
+    }
+    // Opened first, so that a bad -o is found before anything is committed.
+    let mut output = Output::open(global.format, global.output.as_deref())?;
+    match dispatch(command, global.token.as_deref(), &mut output) {
+        Ok(()) => output.finish(),
+        // Such a command's result is whole, and its exit code is part of the news.
+        Err(reported @ Failure::Reported(_)) => match output.finish() {
+            Err(Failure::Error(error)) => Err(error.into()),
+            _ => Err(reported),
+        },
+        Err(failure) => Err(failure),
+    }
+}
+
+fn enter(directory: &Path) -> Outcome {
+    Ok(std::env::set_current_dir(directory)
+        .map_err(|cause| Error::from_io(&cause, directory.display()))?)
+}
+
+fn dispatch(command: Command, token: Option<&str>, output: &mut Output) -> Outcome {
+    let session = |output| {
+        let store = tenter::open(".")?;
+        let caller = token.map_or_else(|| store.owner(), |token| store.admit(token))?;
+        Ok::<_, Error>(Session { store, caller, output })
+    };
+    match command {
+        Command::Init { dir } => init(dir.as_deref().unwrap_or(Path::new(".")), output),
+        Command::Demo { dir } => demo::run(dir, output),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "tenter", &mut script);
+            output.bytes(&script)
+        }
+        Command::Publish(publish) => session(output)?.publish(publish),
+        Command::Ack { id, origin } => session(output)?.ack(&id, origin),
+        Command::Revert { id, to } => session(output)?.revert(&id, to),
+        Command::Load(which) => session(output)?.load(&which),
+        Command::Sql(sql) => session(output)?.sql(sql),
+        Command::Diff { id, v1, v2 } => session(output)?.diff(&id, v1, v2),
+        Command::Cut(roots) => session(output)?.cut(&roots),
+        Command::Why(roots) => session(output)?.why(&roots),
+        Command::Ls => session(output)?.ls(),
+        Command::Log { id, limit } => session(output)?.log(&id, limit),
+        Command::Files(which) => session(output)?.files(&which),
+        Command::Lineage { id, mermaid } => session(output)?.lineage(id.as_deref(), mermaid),
+        Command::Run(run) => session(output)?.run(run),
+        Command::Status => session(output)?.status(),
+    }
+}
+
+fn init(directory: &Path, output: &mut Output) -> Outcome {
+    let store = tenter::init(directory)?;
+    if store.owner().is_err() {
+        terminal::note(
+            "the store already has an owner; pass a token of theirs with --token or TENTER_TOKEN",
+        );
+    }
+    let directory = store.directory().unwrap_or(directory).display().to_string();
+    match output.is_json() {
+        true => output.document(&serde_json::json!({"directory": directory})),
+        false => output.line(format!("project ready in {directory}")),
+    }
+}

@@ -1,0 +1,66 @@
+//! `load`, `sql` and `diff`.
+
+use std::io;
+
+use tenter::{CutEntry, Error, Pick, Reading, Receipt, SqlOptions};
+use tenter_core::text::listed;
+
+use super::Session;
+use crate::{
+    args::{Format, OneVersion, Sql},
+    failure::Outcome,
+    output::Source,
+    terminal,
+};
+
+impl Session<'_> {
+    pub(super) fn load(self, which: &OneVersion) -> Outcome {
+        let revision = self.store.revision(&self.caller, &which.id, which.pick())?;
+        let head = self.store.revision(&self.caller, &which.id, Pick::Latest)?;
+        let (rows, receipt) =
+            (self.store.rows(&self.caller, &revision)?, Receipt::new(true, [&*revision]));
+        let behind = head.revision - revision.revision;
+        self.output.rows(
+            rows,
+            &Source { cut: &[CutEntry::new(revision, behind)], receipt: Some(&receipt) },
+        )
+    }
+
+    pub(super) fn sql(self, sql: Sql) -> Outcome {
+        let statement = match &*sql.query {
+            "-" => {
+                io::read_to_string(io::stdin()).map_err(|cause| Error::from_io(&cause, "stdin"))?
+            }
+            _ => sql.query,
+        };
+        let mut options = SqlOptions::from(match (sql.as_of, sql.at) {
+            (Some(time), _) => Reading::AsOf(time),
+            (_, Some(receipt)) => Reading::At(receipt.parse()?),
+            _ if sql.latest => Reading::Latest,
+            _ => Reading::Consistent,
+        });
+        options.max_lag = sql.max_lag;
+        let answer =
+            self.store.sql(&self.caller, statement.trim_start_matches('\u{feff}'), &options)?;
+        self.output
+            .rows(answer.rows, &Source { cut: &answer.cut, receipt: Some(&answer.receipt) })?;
+        answer.notes.iter().for_each(terminal::note);
+        if self.output.format != Format::Json {
+            terminal::say("receipt", &answer.receipt);
+        }
+        Ok(())
+    }
+
+    pub(super) fn diff(self, id: &str, old: u64, new: u64) -> Outcome {
+        let difference = self.store.diff(&self.caller, id, old, new)?;
+        self.output.rows(difference.rows, &Source { cut: &[], receipt: None })?;
+        for (change, columns) in
+            [("removed", difference.removed_columns), ("added", difference.added_columns)]
+        {
+            if !columns.is_empty() {
+                terminal::note(format!("columns {change}, and not compared: {}", listed(columns)));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,32 @@
+//! The `tenter` command. It only translates between a terminal and the library.
+
+mod args;
+mod commands;
+mod failure;
+mod output;
+mod terminal;
+
+use std::{panic, process::ExitCode, sync::OnceLock};
+
+use failure::Failure;
+use tenter::ErrorName;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> ExitCode {
+    // Some panics are caught and named, such as a decoder's on a damaged file, so none is printed
+    // until it has reached here.
+    static FIRST_PANIC: OnceLock<String> = OnceLock::new();
+    panic::set_hook(Box::new(|panic| drop(FIRST_PANIC.set(panic.to_string()))));
+    let run = || args::parse(std::env::args_os()).and_then(commands::run);
+    let outcome = panic::catch_unwind(run)
+        .unwrap_or_else(|_| Err(ErrorName::Internal.with("the command stopped").into()));
+    match (outcome, FIRST_PANIC.get()) {
+        (Ok(()), _) => ExitCode::SUCCESS,
+        (Err(Failure::Error(error)), Some(panic)) if error.name() == ErrorName::Internal => {
+            Failure::Error(error.at(panic)).report()
+        }
+        (Err(failure), _) => failure.report(),
+    }
+}

@@ -1,0 +1,105 @@
+//! Where a result goes, and in which form.
+
+mod cells;
+mod listing;
+mod rows;
+mod table;
+
+use std::{
+    fs::{self, File, Permissions},
+    io::{self, BufWriter, IsTerminal, Write},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
+
+use clap::ValueEnum;
+pub(crate) use listing::Listing;
+pub(crate) use rows::Source;
+use serde::Serialize;
+use tempfile::TempPath;
+use tenter::{Error, ErrorName};
+
+use crate::{args::Format, failure::Outcome, terminal};
+
+pub(crate) struct Output {
+    pub(crate) format: Format,
+    writer: BufWriter<Box<dyn Write + Send>>,
+    is_terminal: bool,
+    /// A file is written beside its place and moved in at the end, so a failure spares the old one.
+    draft: Option<(TempPath, PathBuf)>,
+}
+
+impl Output {
+    pub(crate) fn open(format: Option<Format>, path: Option<&Path>) -> Outcome<Self> {
+        let path = path.filter(|path| *path != Path::new("-"));
+        let by_extension = || match path?.extension()?.to_str()? {
+            "ndjson" => Some(Format::Jsonl),
+            "feather" => Some(Format::Arrow),
+            extension => Format::from_str(extension, true).ok(),
+        };
+        let format = format.or_else(by_extension).unwrap_or(Format::Table);
+        let is_terminal = path.is_none() && io::stdout().is_terminal();
+        if is_terminal && matches!(format, Format::Parquet | Format::Arrow) {
+            let error =
+                ErrorName::InvalidArgument.with("a binary format cannot be shown on a terminal");
+            return Err(error.with_hint("add -o FILE, or a pipe").into());
+        }
+        let (writer, draft): (Box<dyn Write + Send>, _) = match path {
+            Some(path) => {
+                let (file, draft) =
+                    open_file(path).map_err(|cause| Error::from_io(&cause, path.display()))?;
+                (Box::new(file), draft)
+            }
+            None => (Box::new(io::stdout()), None),
+        };
+        Ok(Self { format, writer: BufWriter::with_capacity(1 << 16, writer), is_terminal, draft })
+    }
+
+    /// One line of text for people.
+    pub(crate) fn line(&mut self, text: impl AsRef<str>) -> Outcome {
+        Ok(writeln!(self.writer, "{}", terminal::inert(text.as_ref()))?)
+    }
+
+    pub(crate) fn bytes(&mut self, bytes: &[u8]) -> Outcome {
+        Ok(self.writer.write_all(bytes)?)
+    }
+
+    /// One JSON document on one line.
+    pub(crate) fn document(&mut self, document: &impl Serialize) -> Outcome {
+        serde_json::to_writer(&mut self.writer, document).map_err(io::Error::from)?;
+        self.bytes(b"\n")
+    }
+
+    pub(crate) fn is_json(&self) -> bool {
+        matches!(self.format, Format::Json | Format::Jsonl)
+    }
+
+    /// Keeps results and notes in order where stdout and stderr meet.
+    pub(crate) fn flush(&mut self) -> Outcome {
+        Ok(self.writer.flush()?)
+    }
+
+    pub(crate) fn finish(mut self) -> Outcome {
+        self.flush()?;
+        if let Some((draft, path)) = self.draft {
+            draft.persist(&path).map_err(|cause| Error::from_io(&cause.error, path.display()))?;
+        }
+        Ok(())
+    }
+}
+
+fn open_file(path: &Path) -> io::Result<(File, Option<(TempPath, PathBuf)>)> {
+    let existing = fs::symlink_metadata(path).ok();
+    // A device, a pipe or a link must be written through, and not replaced.
+    if existing.as_ref().is_some_and(|existing| !existing.is_file()) {
+        return Ok((File::create(path)?, None));
+    }
+    let path = std::path::absolute(path)?;
+    let folder = path.parent().unwrap_or(&path);
+    folder.metadata()?;
+    let permissions =
+        existing.map_or(Permissions::from_mode(0o666), |existing| existing.permissions());
+    let (file, draft) =
+        tempfile::Builder::new().permissions(permissions).tempfile_in(folder)?.into_parts();
+    Ok((file, Some((draft, path))))
+}

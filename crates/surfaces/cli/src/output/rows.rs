@@ -1,0 +1,181 @@
+//! Writes a stream of rows in each format.
+
+use std::{io, sync::Arc};
+
+use arrow::{
+    array::RecordBatch,
+    error::ArrowError,
+    ipc::writer::{FileWriter, StreamWriter},
+};
+use parquet::{
+    arrow::ArrowWriter,
+    basic::{Compression, ZstdLevel},
+    file::properties::WriterProperties,
+};
+use serde_json::json;
+use tenter::{CutEntry, ErrorName, Receipt, Rows, type_name};
+
+use super::{Output, cells, table};
+use crate::{
+    args::Format,
+    failure::{Failure, Outcome},
+    terminal::Activity,
+};
+
+const GROUP_BYTES: usize = 64 << 20;
+
+/// The versions that rows come from, for the JSON envelope.
+pub(crate) struct Source<'a> {
+    pub(crate) cut: &'a [CutEntry],
+    pub(crate) receipt: Option<&'a Receipt>,
+}
+
+impl Output {
+    pub(crate) fn rows(&mut self, rows: Rows, source: &Source<'_>) -> Outcome {
+        // A statement that fails before its first row prints nothing at all.
+        let schema = Arc::clone(rows.schema());
+        let mut batches =
+            rows.filter(|batch| !batch.as_ref().is_ok_and(|batch| batch.num_rows() == 0));
+        let waiting = Activity::spinner("running");
+        let first = batches.next().transpose()?;
+        drop(waiting);
+        let rows = Rows::new(schema, first.map(Ok).into_iter().chain(batches));
+        match self.format {
+            Format::Table => table::write(self, rows),
+            Format::Json => self.envelope(rows, source),
+            Format::Jsonl => self.json_lines(rows),
+            Format::Csv => self.csv(rows),
+            Format::Parquet => self.parquet(rows),
+            Format::Arrow => self.arrow(rows),
+        }?;
+        self.flush()
+    }
+
+    fn envelope(&mut self, rows: Rows, source: &Source<'_>) -> Outcome {
+        let fields = rows.schema().fields().iter();
+        let columns: Vec<_> =
+            fields.map(|f| json!({"name": f.name(), "type": type_name(f.data_type())})).collect();
+        self.bytes(format!("{{\"columns\":{},\"rows\":[", json!(columns)).as_bytes())?;
+        let mut separator = "";
+        self.each_batch(rows, |batch, out| {
+            let writers = json_writers(batch)?;
+            (0..batch.num_rows()).try_for_each(|row| {
+                out.push_str(std::mem::replace(&mut separator, ","));
+                cells::enclosed(out, ('[', ']'), &writers, |write, out| write(row, out))
+            })
+        })?;
+        let consistent = source.receipt.is_some_and(Receipt::is_consistent);
+        let rest = json!({"truncated": false, "consistent": consistent, "cut": source.cut, "receipt": source.receipt});
+        self.bytes(format!("],{}\n", &rest.to_string()[1..]).as_bytes())
+    }
+
+    fn json_lines(&mut self, rows: Rows) -> Outcome {
+        self.each_batch(rows, |batch, out| {
+            let names = batch.schema_ref().fields().iter().map(|field| &**field.name());
+            let write = cells::object_of(names, json_writers(batch)?);
+            (0..batch.num_rows()).try_for_each(|row| write(row, out).map(|()| out.push('\n')))
+        })
+    }
+
+    /// Null is an empty cell and empty text is `""`, so that the file reads back the same.
+    fn csv(&mut self, rows: Rows) -> Outcome {
+        let mut header = String::new();
+        csv_line(&mut header, rows.schema().fields().iter().map(|field| Some(&**field.name())));
+        self.bytes(header.as_bytes())?;
+        self.each_batch(rows, |batch, out| {
+            let columns: Vec<_> = batch
+                .columns()
+                .iter()
+                .map(|column| cells::texts(column))
+                .collect::<Result<_, _>>()?;
+            (0..batch.num_rows())
+                .for_each(|row| csv_line(out, columns.iter().map(|column| column[row].as_deref())));
+            Ok(())
+        })
+    }
+
+    fn each_batch(
+        &mut self,
+        rows: Rows,
+        mut render: impl FnMut(&RecordBatch, &mut String) -> Result<(), ArrowError>,
+    ) -> Outcome {
+        let mut text = String::new();
+        for batch in rows {
+            text.clear();
+            render(&batch?, &mut text).map_err(unwritable)?;
+            self.bytes(text.as_bytes())?;
+        }
+        Ok(())
+    }
+
+    fn parquet(&mut self, rows: Rows) -> Outcome {
+        let properties =
+            WriterProperties::builder().set_compression(Compression::ZSTD(ZstdLevel::default()));
+        let mut file = ArrowWriter::try_new(
+            &mut self.writer,
+            Arc::clone(rows.schema()),
+            Some(properties.build()),
+        )
+        .map_err(unwritable)?;
+        for batch in rows {
+            file.write(&batch?).map_err(unwritable)?;
+            if file.memory_size() > GROUP_BYTES {
+                file.flush().map_err(unwritable)?;
+            }
+        }
+        file.close().map(drop).map_err(unwritable)
+    }
+
+    /// A file gets Arrow's file format, which tools map into memory. A pipe gets the stream format.
+    fn arrow(&mut self, rows: Rows) -> Outcome {
+        let schema = Arc::clone(rows.schema());
+        if self.draft.is_some() {
+            let mut file = FileWriter::try_new(&mut self.writer, &schema).map_err(unwritable)?;
+            rows.into_iter().try_for_each(|batch| file.write(&batch?).map_err(unwritable))?;
+            return file.finish().map_err(unwritable);
+        }
+        let mut stream = StreamWriter::try_new(&mut self.writer, &schema).map_err(unwritable)?;
+        rows.into_iter().try_for_each(|batch| stream.write(&batch?).map_err(unwritable))?;
+        stream.finish().map_err(unwritable)
+    }
+}
+
+fn json_writers(batch: &RecordBatch) -> Result<Vec<cells::Writer<'_>>, ArrowError> {
+    batch.columns().iter().map(|column| cells::json(column)).collect()
+}
+
+fn csv_line<'a>(out: &mut String, cells: impl ExactSizeIterator<Item = Option<&'a str>>) {
+    let is_alone = cells.len() == 1;
+    for (place, cell) in cells.enumerate() {
+        if place > 0 {
+            out.push(',');
+        }
+        match cell {
+            // Other delimiters and outer spaces are quoted too, so that no reader guesses wrong.
+            Some(text)
+                if text.trim().len() != text.len().max(1)
+                    || text.contains([',', '"', '\n', '\r', '\t', ';', '|']) =>
+            {
+                out.extend(["\"", &text.replace('"', "\"\""), "\""]);
+            }
+            Some(text) => out.push_str(text),
+            // A blank line would be skipped.
+            None if is_alone => out.push_str("\"\""),
+            None => {}
+        }
+    }
+    out.push('\n');
+}
+
+/// A failed write, if an encoder wrapped one, and otherwise a value that the format cannot hold.
+pub(super) fn unwritable(cause: impl std::error::Error + 'static) -> Failure {
+    let mut causes =
+        std::iter::successors(Some(&cause as &dyn std::error::Error), |cause| cause.source());
+    match causes.find_map(|cause| cause.downcast_ref::<io::Error>()) {
+        Some(io) => io::Error::new(io.kind(), io.to_string()).into(),
+        None => ErrorName::TypeUnsupported
+            .with(format!("cannot write the result in this format: {cause}"))
+            .with_hint("cast the column, or choose another --format")
+            .into(),
+    }
+}

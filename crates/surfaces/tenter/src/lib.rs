@@ -1,0 +1,92 @@
+//! A versioned data engine in which every read agrees with itself.
+//!
+//! Each version of a dataset records the input versions that it came from. A reader is given the
+//! newest versions whose lineage matches, with a receipt that reproduces the answer.
+//!
+//! ```
+//! use tenter::{Lineage, SqlOptions, Store, arrow::array::record_batch};
+//! # use tenter::arrow::{self, datatypes as arrow_schema};
+//!
+//! # fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let store = Store::memory()?; // or tenter::open("path/to/project")
+//! let owner = store.owner()?;
+//! store.publish(&owner, "prices", record_batch!(("price", Int64, [10]))?, Lineage::new())?;
+//!
+//! let cut = store.cut(&owner, &["prices"], None)?;
+//! store.publish(&owner, "doubled", record_batch!(("price", Int64, [20]))?, cut.lineage()?)?;
+//! store.publish(&owner, "prices", record_batch!(("price", Int64, [11]))?, Lineage::new())?;
+//!
+//! // `doubled` has not seen the new price, so the query is given the old one.
+//! let query = "select prices.price from prices, doubled";
+//! let answer = store.sql(&owner, query, &SqlOptions::default())?;
+//! assert_eq!(answer.rows.into_batch()?, record_batch!(("price", Int64, [10]))?);
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! # Admission
+//!
+//! Whatever reads or writes a store takes an [`Admission`], which only verifying a token gives:
+//!
+//! ```no_run
+//! fn read(store: &tenter::Store, admission: &tenter::Admission) {
+//!     let _ = store.load(admission, "prices", tenter::Pick::Latest);
+//! }
+//! ```
+//!
+//! Leaving it out does not compile:
+//!
+//! ```compile_fail,E0061
+//! fn read(store: &tenter::Store) {
+//!     let _ = store.load("prices", tenter::Pick::Latest);
+//! }
+//! ```
+//!
+//! Nor does making one up:
+//!
+//! ```compile_fail,E0277
+//! fn read(store: &tenter::Store) {
+//!     let _ = store.load(&Default::default(), "prices", tenter::Pick::Latest);
+//! }
+//! ```
+//!
+//! ```compile_fail,E0451
+//! fn promote(guest: tenter::Admission) -> tenter::Admission {
+//!     tenter::Admission { subject: "owner".to_owned(), ..guest }
+//! }
+//! ```
+#![warn(missing_docs)]
+
+mod cut;
+mod derive;
+mod inspect;
+mod project;
+mod publish;
+mod read;
+mod sql;
+mod status;
+mod store;
+mod system;
+
+/// The version of Arrow whose types this library takes and gives.
+pub use arrow;
+pub use cut::{Cut, Why};
+pub use derive::RunOptions;
+pub use inspect::{DatasetInfo, DatasetSize};
+pub use project::{init, open};
+pub use publish::{FileInput, Lineage, PublishedFile};
+pub use read::{Loaded, Pick};
+pub use sql::{Answer, Reading, SqlOptions};
+pub use status::{DatasetStatus, Health};
+pub use store::Store;
+pub use system::now;
+pub use tenter_core::{
+    DataId, Dependency, Error, ErrorKind, ErrorName, Receipt, ReceiptEntry, Result, Revision,
+    Timestamp,
+    resolver::{CutEntry, Explanation, Forest, Hold, Lag, Status},
+};
+pub use tenter_decode::{DateOrder, DecimalMark, FileFormat, Progress, ReadOptions};
+pub use tenter_layout::{Commit, CommitKind, Rows, schema::type_name};
+pub use tenter_run::{Outcome, Report};
+pub use tenter_sql::Difference;
+pub use tenter_token::Admission;

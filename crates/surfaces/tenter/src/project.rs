@@ -1,0 +1,186 @@
+//! A project on disk: `tenter.toml`, and beside it `.tenter/` with the owner's secrets.
+
+use std::{
+    fs::{self, File},
+    io::{self, ErrorKind, Write},
+    os::unix::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use tenter_core::{
+    Error, ErrorName, Result,
+    declaration::{Declaration, Durability},
+};
+use tenter_objects::Directory;
+use tenter_store::Environment;
+use tenter_token::{Issuer, TrustedIssuers};
+
+use crate::{
+    Store,
+    store::{Home, environment},
+    system::System,
+};
+
+const DECLARATION: &str = "tenter.toml";
+const PRIVATE_FOLDER: &str = ".tenter";
+const DEFAULT_STORE: &str = ".tenter/store";
+const RUN_STATE: &str = ".tenter/runs";
+const ISSUER_KEY: &str = ".tenter/issuer.key";
+const OWNER_TOKEN: &str = ".tenter/owner.token";
+
+const TEMPLATE: &str = r#"# A dataset needs no block to be published by hand.
+# Declare one here to derive it with `tenter run`.
+#
+# [dataset."prices/enriched"]
+# sql = "select * from prices.raw left join instruments using (symbol)"
+# checks = { min_rows = 1, unique = ["symbol"] }
+"#;
+
+/// Opens the project at `path`, or the nearest one above it.
+pub fn open(path: impl AsRef<Path>) -> Result<Store> {
+    let path = path.as_ref();
+    let absent = |place: &Path| {
+        ErrorName::StoreSelectorAbsent
+            .with(format!("no {DECLARATION} is in {} or above it", place.display()))
+    };
+    let start = optional(fs::canonicalize(path), path)?.ok_or_else(|| {
+        ErrorName::StoreSelectorAbsent
+            .with(format!("the directory {} does not exist", path.display()))
+    })?;
+    let directory = start.ancestors().find(|folder| folder.join(DECLARATION).is_file());
+    let project = Project::read(directory.ok_or_else(|| absent(&start))?)?;
+    let versions = tenter_store::Store::open(project.env.clone())?;
+    Ok(project.into_store(versions))
+}
+
+/// Makes a project in `path` and opens it. Whatever is already there is kept.
+///
+/// A store that another project made stays that project's: this one gets no owner's token for it.
+pub fn init(path: impl AsRef<Path>) -> Result<Store> {
+    let path = path.as_ref();
+    let private = path.join(PRIVATE_FOLDER);
+    // Several jobs may start at once, and must end up with one key.
+    let locked =
+        fs::create_dir_all(&private).and_then(|()| File::open(&private)).and_then(|lock| {
+            lock.lock()?;
+            Ok((lock, fs::canonicalize(path)?))
+        });
+    let (_lock, directory) = locked.map_err(|cause| Error::from_io(&cause, private.display()))?;
+    for (name, text) in [(".tenter/.gitignore", "*\n"), (DECLARATION, TEMPLATE)] {
+        if !directory.join(name).exists() {
+            write_whole(&directory.join(name), text, 0o666)?;
+        }
+    }
+
+    let project = Project::read(&directory)?;
+    let key_path = directory.join(ISSUER_KEY);
+    let secret = optional(fs::read_to_string(&key_path), &key_path)?;
+    let mut issuer = secret.as_deref().map(Issuer::from_secret).transpose()?;
+    let versions = match tenter_store::Store::open(project.env.clone()) {
+        Err(error) if error.name() == ErrorName::StoreAbsent => {
+            let issuer = issuer.insert(
+                secret.as_deref().map_or_else(|| new_issuer(&key_path), Issuer::from_secret)?,
+            );
+            tenter_store::Store::create(
+                project.env.clone(),
+                &TrustedIssuers::only(issuer.public_key()),
+            )?
+        }
+        opened => opened?,
+    };
+    let store = project.into_store(versions);
+    if let Some(issuer) = issuer.filter(|_| store.owner().is_err()) {
+        let token = issuer.mint_owner(&System)?;
+        if store.admit(&token).is_ok() {
+            write_whole(&directory.join(OWNER_TOKEN), &format!("{token}\n"), 0o600)?;
+        }
+    }
+    Ok(store)
+}
+
+/// The key is on disk before any store trusts it.
+fn new_issuer(path: &Path) -> Result<Issuer> {
+    let issuer = Issuer::generate(&System)?;
+    write_whole(path, &format!("{}\n", issuer.secret()), 0o600)?;
+    Ok(issuer)
+}
+
+pub(crate) fn owner_token(directory: &Path) -> Result<String> {
+    let path = directory.join(OWNER_TOKEN);
+    fs::read_to_string(&path).map_err(|cause| {
+        ErrorName::TokenAbsent
+            .with(format!("no token was given, and {} cannot be read: {cause}", path.display()))
+    })
+}
+
+struct Project {
+    directory: PathBuf,
+    declared: Arc<Declaration>,
+    env: Environment,
+}
+
+impl Project {
+    fn read(directory: &Path) -> Result<Self> {
+        let path = directory.join(DECLARATION);
+        let bytes = fs::read(&path).map_err(|cause| Error::from_io(&cause, path.display()))?;
+        let declared = Arc::new(Declaration::parse(&bytes)?);
+        let location =
+            directory.join(store_path(declared.store.url.as_deref().unwrap_or(DEFAULT_STORE))?);
+        let env =
+            environment(Arc::new(Directory::new(location, declared.store.durability)), &declared);
+        Ok(Self { directory: directory.to_owned(), declared, env })
+    }
+
+    fn into_store(self, versions: tenter_store::Store) -> Store {
+        Store {
+            versions: Arc::new(versions),
+            declared: self.declared,
+            run_state: Arc::new(Directory::new(self.directory.join(RUN_STATE), Durability::Os)),
+            home: Home::Project(self.directory),
+        }
+    }
+}
+
+fn store_path(url: &str) -> Result<&str> {
+    let invalid = |why| {
+        Err(ErrorName::DeclarationInvalid.with(format!("{DECLARATION}: the store's url {why}")))
+    };
+    match url.split_once("://") {
+        None if url.is_empty() => invalid("is empty"),
+        None if url.starts_with('~') => invalid("starts with `~`, which only a shell expands"),
+        None => Ok(url),
+        Some(("file", path)) if path.starts_with('/') && !path.contains('%') => Ok(path),
+        Some(("file", _)) => {
+            invalid("must be an absolute path with no escapes; a plain path also works")
+        }
+        // The rest of the URL could hold a credential.
+        Some((scheme, _)) => Err(ErrorName::CapabilityUnwired
+            .with(format!("this build has no {scheme}:// store"))
+            .with_hint("set `url` under [store] to a directory")),
+    }
+}
+
+fn optional<T>(outcome: io::Result<T>, path: &Path) -> Result<Option<T>> {
+    match outcome {
+        Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
+        outcome => outcome.map(Some).map_err(|cause| Error::from_io(&cause, path.display())),
+    }
+}
+
+/// Writes a file that is never seen half-written, or with wider permissions than `mode`.
+fn write_whole(path: &Path, text: &str, mode: u32) -> Result<()> {
+    let draft = path.with_added_extension("new");
+    let write = || {
+        let _ = fs::remove_file(&draft);
+        let mut file = File::options().write(true).create_new(true).mode(mode).open(&draft)?;
+        file.write_all(text.as_bytes())?;
+        file.sync_all()?;
+        fs::rename(&draft, path)?;
+        path.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())
+    };
+    write().map_err(|cause| {
+        let _ = fs::remove_file(&draft);
+        Error::from_io(&cause, path.display())
+    })
+}

@@ -1,0 +1,141 @@
+//! Writing: new versions, acknowledgements and reverts.
+
+use std::{io::Read, path::Path};
+
+use tenter_core::{
+    Dependency, Result, Timestamp, declaration::SchemaRule, history::revision_of_version,
+};
+use tenter_decode::{ReadOptions, Source};
+use tenter_layout::{Attempt, Commit, Provenance, Rows, Versions};
+use tenter_token::Admission;
+
+use crate::Store;
+
+/// Where a revision came from.
+#[derive(Clone, Debug, Default)]
+pub struct Lineage(Provenance);
+
+impl Lineage {
+    /// No inputs: the dataset is a source. [`Cut::lineage`](crate::Cut::lineage) gives a cut's.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds input versions, each of which must exist.
+    #[must_use]
+    pub fn inputs(mut self, inputs: impl IntoIterator<Item = Dependency>) -> Self {
+        self.0.inputs.extend(inputs);
+        self
+    }
+
+    /// Records that the output was built from this earlier version of itself.
+    #[must_use]
+    pub fn self_predecessor(mut self, version: u64) -> Self {
+        self.0.self_predecessor = Some(version);
+        self
+    }
+
+    /// Imports history: the revision counts as known at `time`.
+    #[must_use]
+    pub fn backdate(mut self, time: Timestamp) -> Self {
+        self.0.backdate = Some(time);
+        self
+    }
+}
+
+/// A CSV, TSV, JSON, JSON Lines, Parquet or Arrow file.
+pub struct FileInput(Source);
+
+impl FileInput {
+    /// Opens a file.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Source::path(path.as_ref()).map(Self)
+    }
+
+    /// Reads a stream to its end, into a temporary file. Errors call it `name`.
+    pub fn from_reader(name: &str, reader: impl Read) -> Result<Self> {
+        Source::stream(name, reader).map(Self)
+    }
+}
+
+/// What publishing a file did.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct PublishedFile {
+    /// The commit.
+    pub commit: Commit,
+    /// What was assumed or skipped while the file was read.
+    pub notes: Vec<String>,
+}
+
+impl Store {
+    /// Stores `rows` as a complete new version of `id`.
+    pub fn publish(
+        &self,
+        admission: &Admission,
+        id: impl AsRef<str>,
+        rows: impl Into<Rows>,
+        lineage: Lineage,
+    ) -> Result<Commit> {
+        let mut attempt = self.begin(admission, id, lineage)?;
+        attempt.write(rows.into())?;
+        attempt.commit()
+    }
+
+    /// [`Store::publish`] for a file. Text takes its types from the dataset, once it has a schema.
+    pub fn publish_file(
+        &self,
+        admission: &Admission,
+        id: impl AsRef<str>,
+        file: FileInput,
+        options: &ReadOptions,
+        lineage: Lineage,
+    ) -> Result<PublishedFile> {
+        let mut attempt = self.begin(admission, id, lineage)?;
+        let fixed = attempt
+            .head()
+            .filter(|head| self.declared.schema_rule(&head.data_id) != SchemaRule::Free);
+        let fixed = fixed.map(|head| self.versions.open(admission, head)).transpose()?;
+        let decoded = tenter_decode::decode(
+            file.0,
+            options,
+            fixed.as_ref().map(|head| &**head.plain_schema()),
+        )?;
+        attempt.write(decoded.rows)?;
+        Ok(PublishedFile { commit: attempt.commit()?, notes: decoded.notes })
+    }
+
+    /// Records that the current version of `id` stands for these inputs. It writes no data.
+    pub fn ack(
+        &self,
+        admission: &Admission,
+        id: impl AsRef<str>,
+        lineage: Lineage,
+    ) -> Result<Commit> {
+        self.begin(admission, id, lineage)?.commit()
+    }
+
+    /// Publishes an earlier version's rows again, with the inputs that they stood for.
+    pub fn revert(
+        &self,
+        admission: &Admission,
+        id: impl AsRef<str>,
+        version: u64,
+    ) -> Result<Commit> {
+        let id = self.id(admission, id)?;
+        let earlier = revision_of_version(&*self.versions, &id, version)?;
+        let lineage = Lineage::new().inputs(earlier.dependencies.clone()).self_predecessor(version);
+        let mut attempt = self.begin(admission, id, lineage)?;
+        attempt.reuse(&earlier)?;
+        attempt.commit()
+    }
+
+    fn begin(
+        &self,
+        admission: &Admission,
+        id: impl AsRef<str>,
+        lineage: Lineage,
+    ) -> Result<Box<dyn Attempt + '_>> {
+        self.versions.begin(admission, &self.id(admission, id)?, lineage.0)
+    }
+}

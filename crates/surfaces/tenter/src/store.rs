@@ -1,0 +1,163 @@
+//! The handle that users hold, and the one place where the parts are wired together.
+
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use tenter_core::{
+    DataId, Error, ErrorName, Result,
+    declaration::{Declaration, SchemaRule},
+    ports::Objects,
+    text::nearest,
+};
+use tenter_layout::{PartSettings, Rules, StoredVersion};
+use tenter_objects::Memory;
+use tenter_sql::Engine;
+use tenter_store::Environment;
+use tenter_token::{Admission, Issuer, TrustedIssuers};
+
+use crate::{project, system::System};
+
+/// How alike two names must be for one to be offered in place of the other.
+const SUGGESTION_LIKENESS: f64 = 0.8;
+
+/// An open store. Clones share it, and it may be used from many threads.
+#[derive(Clone)]
+pub struct Store {
+    pub(crate) versions: Arc<tenter_store::Store>,
+    pub(crate) declared: Arc<Declaration>,
+    /// What this machine knows of past runs. It is no part of the store.
+    pub(crate) run_state: Arc<dyn Objects>,
+    pub(crate) home: Home,
+}
+
+#[derive(Clone)]
+pub(crate) enum Home {
+    Project(PathBuf),
+    Memory { owner: Admission },
+}
+
+impl Store {
+    /// A new store that lasts as long as a clone of it does. It mints its own owner's token.
+    pub fn memory() -> Result<Self> {
+        let (issuer, declared) = (Issuer::generate(&System)?, Arc::<Declaration>::default());
+        let env = environment(Arc::new(Memory::default()), &declared);
+        let versions =
+            tenter_store::Store::create(env, &TrustedIssuers::only(issuer.public_key()))?;
+        let home = Home::Memory { owner: versions.admit(&issuer.mint_owner(&System)?)? };
+        Ok(Self {
+            versions: Arc::new(versions),
+            declared,
+            run_state: Arc::new(Memory::default()),
+            home,
+        })
+    }
+
+    /// Verifies a token.
+    pub fn admit(&self, token: &str) -> Result<Admission> {
+        self.versions.admit(token)
+    }
+
+    /// Verifies the owner's token, which [`init`](crate::init) wrote into the project.
+    pub fn owner(&self) -> Result<Admission> {
+        match &self.home {
+            Home::Project(directory) => self.admit(&project::owner_token(directory)?),
+            Home::Memory { owner } => Ok(owner.clone()),
+        }
+    }
+
+    /// The directory that holds `tenter.toml`. A memory store has none.
+    pub fn directory(&self) -> Option<&Path> {
+        match &self.home {
+            Home::Project(directory) => Some(directory),
+            Home::Memory { .. } => None,
+        }
+    }
+
+    pub(crate) fn engine(&self) -> Engine {
+        engine(&self.declared)
+    }
+
+    /// Checks a caller and a name. Every public method starts with this or with [`Self::ids`].
+    pub(crate) fn id(&self, admission: &Admission, name: impl AsRef<str>) -> Result<DataId> {
+        self.versions.check(admission)?;
+        let id = DataId::new(name)?;
+        self.versions.dataset_keys(&id)?;
+        Ok(id)
+    }
+
+    pub(crate) fn ids(
+        &self,
+        admission: &Admission,
+        names: &[impl AsRef<str>],
+    ) -> Result<Vec<DataId>> {
+        self.versions.check(admission)?;
+        names.iter().map(|name| self.id(admission, name)).collect()
+    }
+
+    /// Every id that is stored or declared, sorted.
+    pub(crate) fn known_ids(&self) -> Result<Vec<DataId>> {
+        let mut ids = self.versions.ids()?;
+        ids.extend(self.declared.datasets.keys().cloned());
+        ids.sort();
+        ids.dedup();
+        Ok(ids)
+    }
+
+    pub(crate) fn not_found(&self, id: &DataId) -> Error {
+        if self.declared.sql_of(id).is_some() {
+            let error = ErrorName::DatasetNotFound
+                .with(format!("{id} is declared, and has not been built"));
+            return error.with_hint("run `tenter run --once`");
+        }
+        let error = ErrorName::DatasetNotFound.with(format!("no dataset is named {id}"));
+        let others = self.known_ids().unwrap_or_default().into_iter().filter(|other| other != id);
+        match nearest(id.as_str(), others) {
+            Some((other, likeness)) if likeness >= SUGGESTION_LIKENESS => {
+                error.with_hint(format!("did you mean {other}?"))
+            }
+            _ => error,
+        }
+    }
+}
+
+impl fmt::Debug for Store {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Store").field("directory", &self.directory()).finish_non_exhaustive()
+    }
+}
+
+pub(crate) fn environment(objects: Arc<dyn Objects>, declared: &Arc<Declaration>) -> Environment {
+    let settings = &declared.store;
+    Environment {
+        objects,
+        prefix: String::new(),
+        clock: Arc::new(System),
+        entropy: Arc::new(System),
+        parts: PartSettings {
+            format: settings.format,
+            compression: settings.compression,
+            ..PartSettings::default()
+        },
+        rules: Arc::new(DeclaredRules(Arc::clone(declared))),
+    }
+}
+
+fn engine(declared: &Declaration) -> Engine {
+    Engine { memory_limit_bytes: declared.sql.memory_limit_bytes }
+}
+
+struct DeclaredRules(Arc<Declaration>);
+
+impl Rules for DeclaredRules {
+    fn schema_rule(&self, id: &DataId) -> SchemaRule {
+        self.0.schema_rule(id)
+    }
+
+    fn check(&self, candidate: &StoredVersion) -> Result<()> {
+        let declared = self.0.datasets.get(candidate.data_id());
+        declared.map_or(Ok(()), |declared| engine(&self.0).check(&declared.checks, candidate))
+    }
+}

@@ -1,0 +1,60 @@
+#![allow(clippy::unwrap_used, clippy::panic)]
+
+mod derive;
+mod project;
+mod sql;
+
+use std::fs;
+
+use tenter::{
+    Admission, Answer, Commit, FileInput, Lineage, ReadOptions, Result, Rows, SqlOptions, Store,
+    arrow::util::display::{ArrayFormatter, FormatOptions},
+};
+
+struct Project {
+    store: Store,
+    owner: Admission,
+    folder: tempfile::TempDir,
+}
+
+impl Project {
+    fn new(declaration: &str) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join("tenter.toml"), declaration).unwrap();
+        let store = tenter::init(folder.path()).unwrap();
+        Self { owner: store.owner().unwrap(), store, folder }
+    }
+
+    fn declare(&mut self, declaration: &str) {
+        fs::write(self.folder.path().join("tenter.toml"), declaration).unwrap();
+        self.store = tenter::open(self.folder.path()).unwrap();
+    }
+
+    fn try_publish(&self, id: &str, text: &str, lineage: Lineage) -> Result<Commit> {
+        let file = FileInput::from_reader("text", text.as_bytes())?;
+        Ok(self.store.publish_file(&self.owner, id, file, &ReadOptions::default(), lineage)?.commit)
+    }
+
+    fn publish(&self, id: &str, text: &str) -> Commit {
+        self.try_publish(id, text, Lineage::new()).unwrap()
+    }
+
+    fn answer(&self, statement: &str, options: impl Into<SqlOptions>) -> Result<Answer> {
+        self.store.sql(&self.owner, statement, &options.into())
+    }
+
+    fn sql(&self, statement: &str) -> Result<String> {
+        text(self.answer(statement, SqlOptions::default())?.rows)
+    }
+}
+
+/// Cells between commas, and rows between semicolons.
+fn text(rows: Rows) -> Result<String> {
+    let (batch, options) = (rows.into_batch()?, FormatOptions::new().with_null("∅"));
+    let columns: Vec<_> =
+        batch.columns().iter().map(|c| ArrayFormatter::try_new(c, &options).unwrap()).collect();
+    let row = |row| {
+        columns.iter().map(|column| column.value(row).to_string()).collect::<Vec<_>>().join(",")
+    };
+    Ok((0..batch.num_rows()).map(row).collect::<Vec<_>>().join(";"))
+}
