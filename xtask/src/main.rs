@@ -1,22 +1,29 @@
 //! `cargo xtask`: the project's own tasks.
 #![allow(clippy::print_stdout, clippy::print_stderr)]
 
+mod bench;
 mod gates;
+mod python;
 mod shell;
+mod test;
 
 use std::process::ExitCode;
 
 type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
 
-const USAGE: &str = "usage: cargo xtask gates";
+const USAGE: &str = "\
+usage: cargo xtask test [STAGE…]    lint and test everything, installing what that needs
+       cargo xtask gates            check the dependency rules
+       cargo xtask bench [NAME…]    measure a release build beside its peers";
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
-    let outcome =
-        shell::enter_workspace().and_then(|root| match arguments.first().map(String::as_str) {
-            Some("gates") => gates::run(&root),
-            _ => Err(USAGE.into()),
-        });
+    let outcome = shell::enter_workspace().and_then(|root| match arguments.split_first() {
+        Some((task, stages)) if task == "test" => test::run(&root, stages),
+        Some((task, [])) if task == "gates" => gates::run(&root),
+        Some((task, names)) if task == "bench" => bench::run(names),
+        _ => Err(USAGE.into()),
+    });
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

@@ -38,3 +38,24 @@ pub(crate) fn output(command: &mut Command) -> Outcome<String> {
     }
     Ok(String::from_utf8(output.stdout)?)
 }
+
+pub(crate) fn run(command: &mut Command) -> Outcome {
+    let status = command.status().map_err(|cause| format!("{command:?}: {cause}"))?;
+    if status.success() { Ok(()) } else { Err(format!("{command:?}: {status}").into()) }
+}
+
+/// Where installed tools live. It is outside the checkout, so that a fresh clone reuses them.
+pub(crate) fn cache() -> Outcome<PathBuf> {
+    let chosen = env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
+    let base = chosen.or_else(|| Some(env::home_dir()?.join(".cache")));
+    Ok(base.ok_or("set HOME or XDG_CACHE_HOME")?.join("tenter"))
+}
+
+/// Builds the whole workspace, so that one DataFusion serves all of it, and gives the output folder.
+pub(crate) fn build(release: bool) -> Outcome<PathBuf> {
+    run(cargo().args(["build", "--workspace", "--locked"]).args(release.then_some("--release")))?;
+    let metadata = output(cargo().args(["metadata", "--format-version=1", "--no-deps"]))?;
+    let metadata: serde_json::Value = serde_json::from_str(&metadata)?;
+    let target = metadata["target_directory"].as_str().ok_or("cargo named no target directory")?;
+    Ok(PathBuf::from(target).join(if release { "release" } else { "debug" }))
+}

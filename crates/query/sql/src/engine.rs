@@ -3,19 +3,10 @@ use std::{collections::BTreeMap, sync::Arc};
 use arrow::{array::RecordBatch, datatypes::SchemaRef};
 use datafusion::{
     catalog::{MemTable, TableProvider},
-    common::tree_node::{TreeNode, TreeNodeRecursion},
     error::DataFusionError,
-    execution::{
-        SendableRecordBatchStream, SessionState, SessionStateBuilder, memory_pool::FairSpillPool,
-        runtime_env::RuntimeEnvBuilder,
-    },
+    execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder},
     logical_expr::LogicalPlan,
-    physical_plan::{
-        ExecutionPlan, execute_stream,
-        joins::HashJoinExec,
-        statistics::{StatisticsArgs, StatisticsContext},
-        stream::RecordBatchStreamAdapter,
-    },
+    physical_plan::{execute_stream, stream::RecordBatchStreamAdapter},
     prelude::SessionConfig,
     sql::planner::{ParserOptions, SqlToRel},
 };
@@ -26,14 +17,11 @@ use tenter_layout::{Rows, StoredVersion};
 use crate::{
     Query,
     catalog::{Catalog, check_read_only},
-    errors,
+    errors, memory,
     query::parse_tokens,
     scan::VersionTable,
     spelling::respell,
 };
-
-/// What a hash table adds for each row, and what a value of unknown width is taken to need.
-const GUESSED_BYTES: usize = 32;
 
 /// What a name in a statement stands for.
 #[derive(Clone, Debug)]
@@ -43,6 +31,15 @@ pub enum Table {
 }
 
 impl Table {
+    fn row_bytes(&self) -> usize {
+        match self {
+            Self::Stored(version) => {
+                (version.contents().memory_bytes / version.contents().rows.max(1)) as usize
+            }
+            Self::InMemory(..) => 0,
+        }
+    }
+
     fn provider(self) -> Result<Arc<dyn TableProvider>, DataFusionError> {
         Ok(match self {
             Self::Stored(version) => Arc::new(VersionTable(version)),
@@ -66,13 +63,14 @@ impl Engine {
         tables: BTreeMap<DataId, Table>,
         now: Timestamp,
     ) -> Result<Rows> {
+        let row_bytes = tables.values().map(Table::row_bytes).max().unwrap_or(0);
         let provider = |(id, table): (DataId, Table)| Ok((id, table.provider()?));
         let tables: Result<BTreeMap<_, _>, _> = tables.into_iter().map(provider).collect();
         let tables = tables.map_err(errors::while_planning)?;
         let respelled = respell(query, tables.values().map(|table| table.schema()));
         let (statement, _) = parse_tokens(respelled.tokens)?;
 
-        let state = self.session(now).map_err(errors::while_planning)?;
+        let state = self.session(row_bytes, now).map_err(errors::while_planning)?;
         let options = ParserOptions::from(&state.config_options().sql_parser);
         let plan = SqlToRel::new_with_options(&Catalog { state: &state, tables }, options)
             .statement_to_plan(statement)
@@ -87,21 +85,13 @@ impl Engine {
         Ok(rows.renamed(names.map(|name| respelled.aliases.get(name).unwrap_or(name).clone())))
     }
 
-    fn session(&self, now: Timestamp) -> Result<SessionState, DataFusionError> {
+    fn session(&self, row_bytes: usize, now: Timestamp) -> Result<SessionState, DataFusionError> {
         let limit = self.memory_limit_bytes as usize;
         let mut config = SessionConfig::new().with_create_default_catalog_and_schema(false);
         let options = config.options_mut();
         options.sql_parser.enable_ident_normalization = false;
         options.sql_parser.map_string_types_to_utf8view = false;
-        // Each partition holds buffers that cannot spill, so a small limit gets fewer and smaller.
-        let execution = &mut options.execution;
-        execution.target_partitions = execution.target_partitions.min(limit >> 26).max(2);
-        let reserve = limit / execution.target_partitions / 16;
-        execution.sort_spill_reservation_bytes =
-            execution.sort_spill_reservation_bytes.min(reserve);
-
-        let runtime =
-            RuntimeEnvBuilder::new().with_memory_pool(Arc::new(FairSpillPool::new(limit)));
+        let runtime = memory::bounded(limit, row_bytes, &mut options.execution);
         let builder =
             SessionStateBuilder::new().with_config(config).with_runtime_env(runtime.build_arc()?);
         let mut state = builder.with_default_features().build();
@@ -122,7 +112,7 @@ impl Engine {
         async move {
             let hashing = state.create_physical_plan(&plan).await.map_err(errors::while_running)?;
             let schema = hashing.schema();
-            let hash_bytes = hash_table_bytes(&hashing);
+            let hash_bytes = memory::hash_table_bytes(&hashing);
             let rows = async move {
                 if hash_bytes.is_none_or(|bytes| bytes <= hash_budget) {
                     let mut rows = execute_stream(hashing, state.task_ctx())?;
@@ -142,28 +132,4 @@ impl Engine {
             Ok(Box::pin(RecordBatchStreamAdapter::new(schema, rows)) as SendableRecordBatchStream)
         }
     }
-}
-
-/// An estimate of all the plan's hash tables, or `None` if it has no hash join.
-fn hash_table_bytes(plan: &Arc<dyn ExecutionPlan>) -> Option<usize> {
-    let (statistics, mut total) = (StatisticsContext::new(), None);
-    let _ = plan.apply(|node| {
-        if let Some(join) = node.downcast_ref::<HashJoinExec>() {
-            let built = statistics.compute(join.left().as_ref(), &StatisticsArgs::new())?;
-            let widths = join
-                .left()
-                .schema()
-                .fields()
-                .iter()
-                .map(|f| f.data_type().primitive_width())
-                .collect::<Vec<_>>();
-            let row_bytes: usize =
-                widths.into_iter().map(|width| width.unwrap_or(GUESSED_BYTES)).sum();
-            let bytes =
-                built.num_rows.get_value().unwrap_or(&0).saturating_mul(row_bytes + GUESSED_BYTES);
-            total = Some(bytes.saturating_add(total.unwrap_or(0)));
-        }
-        Ok(TreeNodeRecursion::Continue)
-    });
-    total
 }

@@ -17,8 +17,9 @@ fn named(cause: &DataFusionError, usual: ErrorName) -> Error {
         return ours;
     }
     match cause.find_root() {
-        ResourcesExhausted(why) => ErrorName::MemoryLimitExceeded
-            .with(format!("the query needs more memory than its limit, even with spilling ({why})")),
+        ResourcesExhausted(why) => ErrorName::MemoryLimitExceeded.with(format!(
+            "the query needs more memory than its limit, even with spilling ({why})"
+        )),
         IoError(io) => Error::from_io(io, "cannot spill to the temporary directory"),
         SQL(parser, _) => ErrorName::QueryInvalid.with(match &**parser {
             ParserError::TokenizerError(why) | ParserError::ParserError(why) => why.clone(),

@@ -8,6 +8,7 @@ mod checks;
 mod diff;
 mod engine;
 mod errors;
+mod memory;
 mod query;
 mod scan;
 mod spelling;

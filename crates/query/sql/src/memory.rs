@@ -1,0 +1,69 @@
+//! Keeps a statement within its memory limit.
+
+use std::sync::Arc;
+
+use datafusion::{
+    common::{
+        config::{ConfigNonZeroUsize, ExecutionOptions},
+        tree_node::{TreeNode, TreeNodeRecursion},
+    },
+    execution::{memory_pool::FairSpillPool, runtime_env::RuntimeEnvBuilder},
+    physical_plan::{
+        ExecutionPlan,
+        joins::HashJoinExec,
+        statistics::{StatisticsArgs, StatisticsContext},
+    },
+};
+
+/// What a hash table adds for each row, and what a value of unknown width is taken to need.
+const GUESSED_BYTES: usize = 32;
+
+/// A partition with less than this spends its share on buffers that cannot spill.
+const MIN_PARTITION_BYTES: usize = 64 << 20;
+
+/// How many batches a partition's share of the limit should hold.
+const BATCHES_PER_SHARE: usize = 256;
+
+/// Sizes the buffers of a statement whose widest table has rows of `row_bytes`.
+pub(crate) fn bounded(
+    limit: usize,
+    row_bytes: usize,
+    options: &mut ExecutionOptions,
+) -> RuntimeEnvBuilder {
+    options.target_partitions = options.target_partitions.min(limit / MIN_PARTITION_BYTES).max(2);
+    let (share, row_bytes) = (limit / options.target_partitions, row_bytes.max(2 * GUESSED_BYTES));
+    options.sort_spill_reservation_bytes = options.sort_spill_reservation_bytes.min(share / 16);
+    let batch_rows = (share / BATCHES_PER_SHARE / row_bytes).clamp(16, 8_192);
+    options.batch_size = ConfigNonZeroUsize::try_new(batch_rows).unwrap_or(options.batch_size);
+
+    // Left alone, the first sort to merge its spills takes the whole pool, and the sort on the other
+    // side of a join fails. A spill needs four batches, and a merge gets an eighth of the share.
+    let fan_in = (share / 8 / (4 * batch_rows * row_bytes)).clamp(2, 64);
+    RuntimeEnvBuilder::new()
+        .with_memory_pool(Arc::new(FairSpillPool::new(limit)))
+        .with_max_spill_merge_fan_in(fan_in)
+}
+
+/// An estimate of all the plan's hash tables, or `None` if it has no hash join.
+pub(crate) fn hash_table_bytes(plan: &Arc<dyn ExecutionPlan>) -> Option<usize> {
+    let (statistics, mut total) = (StatisticsContext::new(), None);
+    let _ = plan.apply(|node| {
+        if let Some(join) = node.downcast_ref::<HashJoinExec>() {
+            let built = statistics.compute(join.left().as_ref(), &StatisticsArgs::new())?;
+            let widths = join
+                .left()
+                .schema()
+                .fields()
+                .iter()
+                .map(|f| f.data_type().primitive_width())
+                .collect::<Vec<_>>();
+            let row_bytes: usize =
+                widths.into_iter().map(|width| width.unwrap_or(GUESSED_BYTES)).sum();
+            let bytes =
+                built.num_rows.get_value().unwrap_or(&0).saturating_mul(row_bytes + GUESSED_BYTES);
+            total = Some(bytes.saturating_add(total.unwrap_or(0)));
+        }
+        Ok(TreeNodeRecursion::Continue)
+    });
+    total
+}

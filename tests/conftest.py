@@ -1,0 +1,32 @@
+import json
+import subprocess
+
+import pytest
+
+
+class Project:
+    """A project directory, driven through the real command."""
+
+    def __init__(self, path):
+        self.path = path
+        self.ok("init")
+
+    def run(self, *arguments, stdin=""):
+        command = ["tenter", *map(str, arguments)]
+        return subprocess.run(command, cwd=self.path, input=stdin, capture_output=True, text=True)
+
+    def ok(self, *arguments, stdin=""):
+        ran = self.run(*arguments, stdin=stdin)
+        assert ran.returncode == 0, ran.stderr
+        return ran.stdout
+
+    def json(self, *arguments):
+        return json.loads(self.ok(*arguments, "--format", "json"))
+
+    def declare(self, text):
+        (self.path / "tenter.toml").write_text(text)
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path)

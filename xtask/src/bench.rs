@@ -1,0 +1,12 @@
+//! `cargo xtask bench`: runs `benches/` against a release build.
+
+use crate::{
+    Outcome,
+    python::Python,
+    shell::{self, build},
+};
+
+pub(crate) fn run(names: &[String]) -> Outcome {
+    let python = Python::install()?;
+    shell::run(python.module_using("benches", &build(true)?)?.args(names))
+}

@@ -1,0 +1,83 @@
+//! The Python environment that holds the test tools, the peers and the real data.
+
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+};
+
+use crate::{
+    Outcome,
+    shell::{cache, output, run},
+};
+
+const REQUIREMENTS: &str = "tests/requirements.txt";
+
+/// One of the peers needs it.
+const IS_NEW_ENOUGH: &str = "import sys, venv, ensurepip; sys.exit(sys.version_info < (3, 12))";
+
+pub(crate) struct Python {
+    bin: PathBuf,
+}
+
+impl Python {
+    /// Makes the environment, unless it was last made from the same requirements.
+    pub(crate) fn install() -> Outcome<Self> {
+        let home = cache()?.join("venv");
+        let (python, stamp) = (Self { bin: home.join("bin") }, home.join("requirements.txt"));
+        let wanted = fs::read(REQUIREMENTS)?;
+        if !is_usable(&python.bin.join("python")) {
+            run(Command::new(interpreter()?).args(["-m", "venv", "--clear"]).arg(&home))?;
+        }
+        if !fs::read(&stamp).is_ok_and(|installed| installed == wanted) {
+            run(python.module("pip").args(["install", "--quiet", "--requirement", REQUIREMENTS]))?;
+            fs::write(stamp, wanted)?;
+        }
+        Ok(python)
+    }
+
+    pub(crate) fn module(&self, name: &str) -> Command {
+        let mut command = Command::new(self.bin.join("python"));
+        command.args(["-m", name]);
+        command
+    }
+
+    /// [`Python::module`], with the build in `built` as the `tenter` that it finds.
+    pub(crate) fn module_using(&self, name: &str, built: &Path) -> Outcome<Command> {
+        let inherited = env::var_os("PATH").unwrap_or_default();
+        let path =
+            [built.to_owned(), self.bin.clone()].into_iter().chain(env::split_paths(&inherited));
+        let mut command = self.module(name);
+        command.env("PATH", env::join_paths(path)?).env_remove("TENTER_TOKEN");
+        Ok(command)
+    }
+}
+
+fn is_usable(python: &Path) -> bool {
+    let check = Command::new(python).args(["-c", IS_NEW_ENOUGH]).stderr(Stdio::null()).status();
+    check.is_ok_and(|status| status.success())
+}
+
+fn interpreter() -> Outcome<PathBuf> {
+    let mut candidates = Vec::from_iter(env::var_os("TENTER_PYTHON").map(PathBuf::from));
+    candidates.extend(["python3.12", "python3.13", "python3"].map(PathBuf::from));
+    if let Ok(root) = output(Command::new("pyenv").arg("root")) {
+        let versions =
+            fs::read_dir(Path::new(root.trim()).join("versions")).into_iter().flatten().flatten();
+        let mut installed: Vec<_> =
+            versions.map(|version| version.path().join("bin/python3")).collect();
+        installed.sort();
+        candidates.extend(installed);
+    }
+    if let Some(found) = candidates.into_iter().find(|python| is_usable(python)) {
+        return Ok(found);
+    }
+    let home = cache()?.join("python");
+    run(Command::new("micromamba")
+        .args(["create", "-y", "-c", "conda-forge", "python=3.12", "-p"])
+        .arg(&home))
+    .map_err(|cause| {
+        format!("the tests need Python 3.12 or later; set TENTER_PYTHON to one ({cause})")
+    })?;
+    Ok(home.join("bin/python"))
+}
