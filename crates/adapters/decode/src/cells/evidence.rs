@@ -22,6 +22,10 @@ pub(crate) struct Evidence {
     pub(super) booleans: Option<bool>,
     /// The first cell with two readings, and its line.
     pub(super) doubtful: Option<(String, u64)>,
+    /// How many cells are made of figures, and how many are other text.
+    figures: u64,
+    words: u64,
+    first_word: Option<(String, u64)>,
     /// The largest short integer, which is folded into `numbers` only when they are read.
     largest_short: Option<u64>,
 }
@@ -56,6 +60,9 @@ impl Default for Evidence {
             moments: [Some(Moments::default()); 2],
             booleans: Some(false),
             doubtful: None,
+            figures: 0,
+            words: 0,
+            first_word: None,
             largest_short: None,
         }
     }
@@ -69,25 +76,23 @@ impl Evidence {
 
     /// A cell of a text file. `line` is asked for only if the cell is worth remembering.
     #[inline]
-    pub(crate) fn observe(&mut self, cell: &str, line: impl FnOnce() -> u64) {
-        match (short_integer(cell), &mut self.largest_short) {
-            (Some(value), Some(largest)) => *largest = value.unsigned_abs().max(*largest),
-            (Some(value), None) => {
-                self.largest_short = Some(value.unsigned_abs());
-                (self.has_text, self.has_values) = (true, true);
-                (self.moments, self.booleans) = ([None; 2], None);
-            }
-            (None, _)
-                if matches!(
-                    self,
-                    Self { numbers: [None, None], moments: [None, None], booleans: None, .. }
-                ) => {}
-            (None, _) => self.observe_slowly(cell, line),
+    pub(crate) fn observe(&mut self, cell: &str, line: impl Fn() -> u64) {
+        let Some(value) = short_integer(cell) else { return self.observe_slowly(cell, line) };
+        if self.largest_short.is_none() {
+            (self.has_text, self.has_values) = (true, true);
+            (self.moments, self.booleans) = ([None; 2], None);
         }
+        self.largest_short = self.largest_short.max(Some(value.unsigned_abs()));
+        self.figures += 1;
+    }
+
+    /// The first cell of text in a column that is mostly figures, and its line.
+    pub(super) fn stray_word(&self) -> Option<&(String, u64)> {
+        self.first_word.as_ref().filter(|_| self.figures > self.words)
     }
 
     /// A JSON string, which may be a date and is never a number or a boolean.
-    pub(crate) fn observe_string(&mut self, text: &str, line: impl FnOnce() -> u64) {
+    pub(crate) fn observe_string(&mut self, text: &str, line: impl Fn() -> u64) {
         if !is_null_word(text.trim()) {
             (self.numbers, self.booleans) = ([None; 2], None);
         }
@@ -100,13 +105,23 @@ impl Evidence {
         self.observe(text, || 0);
     }
 
-    fn observe_slowly(&mut self, cell: &str, line: impl FnOnce() -> u64) {
+    fn observe_slowly(&mut self, cell: &str, line: impl Fn() -> u64) {
         self.has_text |= !cell.is_empty();
         let cell = cell.trim();
         if is_null_word(cell) {
             return;
         }
         self.has_values = true;
+        if cell.bytes().all(|byte| matches!(byte, b'+'..=b':')) {
+            self.figures += 1;
+        } else {
+            self.words += 1;
+            self.first_word.get_or_insert_with(|| (cell.chars().take(80).collect(), line()));
+        }
+        if matches!(self, Self { numbers: [None, None], moments: [None, None], booleans: None, .. })
+        {
+            return;
+        }
         self.booleans = self.booleans.and_then(|says_more| {
             boolean(cell).map(|_| says_more || !cell.eq_ignore_ascii_case("no"))
         });
@@ -144,6 +159,9 @@ impl Evidence {
     pub(crate) fn merge(&mut self, later: Self) {
         self.has_values |= later.has_values;
         self.has_text |= later.has_text;
+        self.figures += later.figures;
+        self.words += later.words;
+        self.first_word = self.first_word.take().or(later.first_word);
         self.largest_short = self.largest_short.max(later.largest_short);
         self.booleans = self.booleans.zip(later.booleans).map(|(a, b)| a || b);
         self.doubtful = self.doubtful.take().or(later.doubtful);

@@ -50,6 +50,15 @@ impl<'a> Number<'a> {
             DecimalMark::Point => ('.', ','),
             DecimalMark::Comma => (',', '.'),
         };
+        // Accounts write a negative amount as (1.50) or 1.50-. Without a fraction that is a label.
+        let bracketed = text.strip_prefix('(').and_then(|rest| rest.strip_suffix(')'));
+        if let Some(amount) = bracketed.or_else(|| text.strip_suffix('-')) {
+            let is_amount = amount.starts_with(|c: char| c.is_ascii_digit())
+                && amount.ends_with(|c: char| c.is_ascii_digit());
+            let number = Self::parse(Some(amount).filter(|_| is_amount)?, mark)?;
+            let plain = format!("-{}", number.plain).into();
+            return number.fraction_digits.map(|_| Self { plain, ..number });
+        }
         let unsigned = text.strip_prefix(['-', '+', '\u{2212}']).unwrap_or(text);
         let mut number = Self {
             plain: text.into(),

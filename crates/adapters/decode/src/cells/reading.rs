@@ -26,6 +26,7 @@ pub(crate) struct Reading {
     pub(super) decimal: DecimalMark,
     pub(super) date_order: DateOrder,
     has_values: bool,
+    is_text_by_inference: bool,
 }
 
 impl Conventions {
@@ -91,6 +92,7 @@ impl Conventions {
             date_order.and_then(|order| seen.moments[order as usize]).and_then(moment_type);
         let booleans = (seen.booleans == Some(true)).then_some(DataType::Boolean);
         let typed = numbers.or(moments).or(booleans).filter(|_| seen.has_values);
+        let is_text_by_inference = known.is_none() && typed.is_none();
         let inferred = typed.unwrap_or(DataType::Utf8);
         Ok(Reading {
             data_type: known.unwrap_or(&inferred).clone(),
@@ -98,6 +100,7 @@ impl Conventions {
             decimal: decimal.or(self.decimal).unwrap_or_default(),
             date_order: date_order.or(self.date_order).unwrap_or_default(),
             has_values: seen.has_values,
+            is_text_by_inference,
         })
     }
 
@@ -164,11 +167,18 @@ impl Reading {
             decimal: DecimalMark::default(),
             date_order: DateOrder::default(),
             has_values: true,
+            is_text_by_inference: false,
         }
     }
 
     /// Says so if the column is read in a way that its author may not have meant.
-    pub(crate) fn note(&self, name: &str) -> Option<String> {
+    pub(crate) fn note(&self, name: &str, seen: &Evidence) -> Option<String> {
+        if let Some((cell, line)) = seen.stray_word().filter(|_| self.is_text_by_inference) {
+            return Some(format!(
+                "column {name:?} is text, because line {line} has {}",
+                excerpt(cell)
+            ));
+        }
         let has_commas = self.decimal == DecimalMark::Comma && self.inferred.is_numeric();
         (has_commas && self.data_type.is_numeric() && !self.inferred.is_integer())
             .then(|| format!("column {name:?} has decimal commas (see --decimal)"))

@@ -126,7 +126,7 @@ fn choose_columns(
     let column = |(place, name): (usize, String)| {
         let known = known.and_then(|known| known.field_with_name(&name).ok());
         let reading = conventions.read(&name, evidence[place], known.map(Field::data_type))?;
-        notes.extend(reading.note(&name));
+        notes.extend(reading.note(&name, evidence[place]));
         Ok(Column { place, name, reading })
     };
     places.into_iter().zip(names).map(column).collect()

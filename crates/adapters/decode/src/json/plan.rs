@@ -58,8 +58,9 @@ impl Planner<'_> {
 
     fn plan(&mut self, path: &str, shape: &Shape, known: Option<&DataType>) -> Result<Plan> {
         use DataType::{FixedSizeList, LargeList, LargeUtf8, List, Struct, Utf8, Utf8View};
-        let cells = |seen: &Evidence| {
+        let mut cells = |seen: &Evidence| {
             let reading = self.conventions.read(path, seen, known)?;
+            self.notes.extend(reading.note(path, seen));
             Ok(Plan::Cells { path: path.to_owned(), reading })
         };
         match (shape, known) {

@@ -83,7 +83,12 @@ impl<'a> Value<'a> {
         let wording = cause.to_string();
         let fault = wording.rsplit_once(" at line ").map_or(&*wording, |(fault, _)| fault);
         let below = if cause.is_eof() { 0 } else { cause.line().saturating_sub(1) };
-        malformed(self.line() + below as u64, format!("not valid JSON: {fault}"))
+        let error = malformed(self.line() + below as u64, format!("not valid JSON: {fault}"));
+        let line = self.text.lines().nth(below).unwrap_or_default();
+        match ["NaN", "Infinity"].iter().find(|word| line.contains(**word)) {
+            Some(word) => error.with_hint(format!("JSON has no {word}; write null in its place")),
+            None => error,
+        }
     }
 }
 
@@ -97,7 +102,9 @@ pub(super) fn records(chunk: &Chunk, in_array: bool) -> Result<Vec<Value<'_>>> {
     }
     let mut records = Vec::new();
     loop {
-        if needs_comma && let Some(after) = rest.strip_prefix(',') {
+        if (needs_comma || !in_array)
+            && let Some(after) = rest.strip_prefix(',')
+        {
             (rest, needs_comma) = (after.trim_start(), false);
         }
         match rest.as_bytes().first() {

@@ -41,6 +41,8 @@ fn types_keep_every_digit() {
         (&["1e999", "1e-999"], "string: 1e999|1e-999"),
         (&["1,234.5", "1,000,000"], "float64: 1234.5|1000000.0"),
         (&["1.234,5", "2"], "float64: 1234.5|2.0"),
+        (&["(1,200.50)", "2.25-"], "float64: -1200.5|-2.25"),
+        (&["(1)", "2-"], "string: (1)|2-"),
         (&["192.168.100.200"], "string: 192.168.100.200"),
         (&["NA", "x", "", " y "], "string: NA|x|∅| y "),
         (&["NA", "inf"], "string: NA|inf"),
@@ -126,6 +128,9 @@ fn whatever_is_skipped_or_renamed_is_noted() {
         ["1 line above", "1 empty row", "1 repeated header", "\"x_1\"", "decimal commas"];
     assert_eq!(notes.len(), expected.len());
     assert!(notes.iter().zip(expected).all(|(note, words)| note.contains(words)), "{notes:?}");
+
+    let (_, notes) = read_as("in", b"n\n1\n2\nTotal\n", &ReadOptions::default(), &[]).unwrap();
+    assert_eq!(notes, [r#"in: column "n" is text, because line 4 has "Total""#]);
 }
 
 #[test]

@@ -21,7 +21,11 @@ tags list<string>: [a\"}]|[]|∅
 geo struct<lat: int64, lon: float64>: {lat: 1, lon: ∅}|∅|{lat: ∅, lon: 2.5}
 odd string: ∅|{\"k\": 1}|7
 ok bool: ∅|true|∅";
-    for file in [records.join("\r\n"), format!("\u{feff} [\n{}\n]\n", records.join(",\n"))] {
+    for file in [
+        records.join("\r\n"),
+        records.join(",\n"),
+        format!("\u{feff} [\n{}\n]\n", records.join(",\n")),
+    ] {
         assert_eq!(show(&read(file).unwrap()), expected);
     }
 }
