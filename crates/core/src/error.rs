@@ -118,6 +118,18 @@ error_names! {
             => "use a token that this store's owner issued",
         CapabilityUnwired: "This build cannot do what was asked."
             => "use a setting that this build supports",
+        WiringInvalid: "A graph is wired in a way that cannot run."
+            => "correct the graph",
+        SelfWait: "A run subscribes to something made from its own output, and would wait for itself."
+            => "subscribe in another run, or under another service path",
+        ServiceUnconfigured: "A graph uses a service path for which the host registered no store."
+            => "register a configuration for that path; nothing falls back to memory",
+        NodeFailed: "A user's node failed."
+            => "correct the node, or handle the failure inside it",
+        BoundExceeded: "A queue or a set has reached its stated bound."
+            => "slow the producer, or split the work; docs/graphs.md lists the bounds",
+        Interrupted: "The work was asked to stop, and committed nothing."
+            => "run it again",
         Internal: "Tenter broke one of its own rules."
             => "this is a bug; please report it with the command that caused it",
     }
@@ -128,6 +140,8 @@ error_names! {
             => "`tenter why` shows what is due; `tenter run --once` builds declared datasets",
         MaxLagExceeded: "The cut has been held back for longer than the reader allows."
             => "`tenter why` shows what holds it",
+        NoticeUndelivered: "A notice could not be sent or listened for. Accepted revisions stand."
+            => "a publisher advertises its head when it starts again",
         StoreUnavailable: "The store did not answer, or failed in a way that may pass."
             => "try again",
     }

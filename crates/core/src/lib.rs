@@ -4,6 +4,8 @@
 pub mod codec;
 pub mod declaration;
 mod error;
+mod events;
+pub mod follow;
 pub mod history;
 mod id;
 pub mod keys;
@@ -15,6 +17,7 @@ pub mod text;
 pub mod time;
 
 pub use error::{Error, ErrorKind, ErrorName, Result};
+pub use events::{Event, Events};
 pub use id::DataId;
 pub use receipt::{Receipt, ReceiptEntry};
 pub use revision::{Dependency, FORMAT_VERSION, MAX_DEPENDENCIES, Revision, sorted_dependencies};

@@ -25,6 +25,9 @@ pub trait Versions: History + Send + Sync {
 pub trait Attempt {
     fn head(&self) -> Option<&Arc<Revision>>;
 
+    /// How many revisions a dead writer had left out of the indexes.
+    fn repaired(&self) -> u64;
+
     /// Writes and checks a new output. No reader sees it before the commit.
     fn write(&mut self, rows: Rows) -> Result<StoredVersion>;
 

@@ -13,7 +13,7 @@ const MAX_TOKEN_BYTES: usize = 64 << 10;
 const MAX_CHECK_TIME: Duration = Duration::from_secs(5);
 
 /// Proof that a token was verified. Every function that returns stored rows takes one.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Admission {
     subject: String,
     issuer: PublicKey,

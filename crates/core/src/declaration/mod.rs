@@ -15,6 +15,7 @@ use crate::DataId;
 pub struct Declaration {
     pub store: StoreSettings,
     pub sql: SqlSettings,
+    pub run: RunSettings,
     #[serde(rename = "dataset")]
     pub datasets: BTreeMap<DataId, DatasetDeclaration>,
 }
@@ -86,6 +87,13 @@ impl Default for SqlSettings {
     fn default() -> Self {
         Self { memory_limit_bytes: 4 << 30 }
     }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields, default, expecting = "a table")]
+pub struct RunSettings {
+    #[serde(deserialize_with = "parse::duration")]
+    pub align: Option<Duration>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]

@@ -25,6 +25,12 @@ pub(crate) struct Head {
     pub(crate) latest: Pointer,
 }
 
+impl Head {
+    pub(crate) fn unindexed(&self) -> u64 {
+        self.revision.as_ref().map_or(0, |head| head.revision - self.latest.revision)
+    }
+}
+
 /// What `latest` held when it was read.
 pub(crate) struct Pointer {
     /// Zero when it is absent or unreadable.

@@ -26,6 +26,7 @@ pub(crate) struct Publication<'a> {
     admission: Admission,
     log: Log<'a>,
     head: Head,
+    repaired: u64,
     provenance: Provenance,
     attempt: String,
     parts: FrameWriter,
@@ -42,7 +43,8 @@ impl<'a> Publication<'a> {
         let (env, log) = (&store.env, store.log(id)?);
 
         // 1. Find the head, and repair the indexes from any slots ahead of them.
-        let head = log.repair(log.find_head()?)?;
+        let head = log.find_head()?;
+        let (repaired, head) = (head.unindexed(), log.repair(head)?);
 
         let previous = head.revision.as_deref();
         let provenance = provenance::checked(store, id, previous, provenance, env.clock.now())?;
@@ -52,7 +54,7 @@ impl<'a> Publication<'a> {
         let stem = format!("{:019}-{attempt}", slot_after(previous));
         let parts = FrameWriter::new(Arc::clone(&env.objects), log.keys.clone(), env.parts, stem);
         let admission = admission.clone();
-        Ok(Self { store, admission, log, head, provenance, attempt, parts, output: None })
+        Ok(Self { store, admission, log, head, repaired, provenance, attempt, parts, output: None })
     }
 
     fn stage(&mut self, output: StoredVersion) -> Result<()> {
@@ -124,6 +126,10 @@ impl<'a> Publication<'a> {
 impl Attempt for Publication<'_> {
     fn head(&self) -> Option<&Arc<Revision>> {
         self.head.revision.as_ref()
+    }
+
+    fn repaired(&self) -> u64 {
+        self.repaired
     }
 
     fn write(&mut self, rows: Rows) -> Result<StoredVersion> {

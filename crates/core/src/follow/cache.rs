@@ -1,0 +1,44 @@
+use std::{collections::BTreeMap, sync::Arc};
+
+use super::Counters;
+use crate::{DataId, Result, Revision, history::History};
+
+/// For each dataset. A reader that is further behind reads older revisions again when it needs them.
+const MAX_CACHED_REVISIONS: usize = 4_096;
+
+/// The revisions of one dataset that a follower is likely to look at again.
+#[derive(Default)]
+pub(super) struct Cache(BTreeMap<u64, Arc<Revision>>);
+
+impl Cache {
+    pub(super) fn insert(&mut self, revision: &Arc<Revision>) {
+        if self.0.len() >= MAX_CACHED_REVISIONS {
+            // The oldest is the one that a held reader comes back to every time.
+            let second = self.0.keys().nth(1).copied();
+            second.map(|number| self.0.remove(&number));
+        }
+        self.0.insert(revision.revision, Arc::clone(revision));
+    }
+
+    pub(super) fn get(
+        &mut self,
+        store: &dyn History,
+        id: &DataId,
+        number: u64,
+        counters: &mut Counters,
+    ) -> Result<Arc<Revision>> {
+        if let Some(revision) = self.0.get(&number) {
+            counters.cache_hits += 1;
+            return Ok(Arc::clone(revision));
+        }
+        counters.cache_misses += 1;
+        store.revision(id, number).inspect(|revision| self.insert(revision))
+    }
+
+    /// Cuts only move forward, so what lies below one is seldom needed again.
+    pub(super) fn forget_below(&mut self, number: u64) {
+        while self.0.first_key_value().is_some_and(|(first, _)| *first < number) {
+            self.0.pop_first();
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! The two ways in which time moves.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use tenter_core::{ErrorName, Result, Timestamp, ports::Clock};
+
+use super::{
+    Run,
+    engine::{Engine, ONE_MICROSECOND},
+};
+use crate::{Graph, service};
+
+/// How often a run asks whether it should stop.
+const STOP_POLL: Duration = Duration::from_millis(25);
+
+impl Graph {
+    /// Runs on this thread until the end time, a stop, a failure, or until nothing more can tick.
+    pub fn run(mut self, run: &Run) -> Result<()> {
+        let start = run
+            .start
+            .or(run.clock.as_ref().map(|clock| clock.now()))
+            .unwrap_or(Timestamp::from_micros(1));
+        if let Some(end) = run.end.filter(|&end| end <= start && run.start.is_some()) {
+            return Err(ErrorName::InvalidArgument
+                .with(format!(
+                    "the run would end at {end}, which is not after its start at {start}"
+                ))
+                .with_hint(
+                    "the end is excluded, so a snapshot ends a microsecond after it starts",
+                ));
+        }
+        service::install(&mut self, run)?;
+        let (mut engine, mut asked) = (Engine::start(self, run)?, Instant::now());
+        let mut should_stop = || {
+            asked.elapsed() >= STOP_POLL && {
+                asked = Instant::now();
+                run.stop.is_requested()
+            }
+        };
+        let end = run.end.unwrap_or(Timestamp::from_micros(i64::MAX));
+        match &run.clock {
+            None => simulate(&mut engine, start, end, &mut should_stop),
+            Some(clock) => follow_clock(&mut engine, &**clock, start, end, &mut should_stop),
+        }
+    }
+}
+
+fn simulate(
+    engine: &mut Engine<'_>,
+    start: Timestamp,
+    end: Timestamp,
+    should_stop: &mut dyn FnMut() -> bool,
+) -> Result<()> {
+    let mut next = Some(start);
+    while let Some(time) = next.filter(|&time| time < end)
+        && engine.cycle(time)?
+        && !should_stop()
+    {
+        next = engine.next_timer();
+    }
+    Ok(())
+}
+
+fn follow_clock(
+    engine: &mut Engine<'_>,
+    clock: &dyn Clock,
+    start: Timestamp,
+    end: Timestamp,
+    should_stop: &mut dyn FnMut() -> bool,
+) -> Result<()> {
+    let mut last: Option<Timestamp> = None;
+    while !should_stop() {
+        let alarm = if last.is_none() { Some(start) } else { engine.next_timer() };
+        if alarm.is_none() && Arc::strong_count(&engine.doorbell) == 1 {
+            break;
+        }
+        let patience = alarm.unwrap_or(end).min(end).since(clock.now()).min(STOP_POLL);
+        let rung = engine.doorbell.take(patience);
+        // Cycles keep their order even if the clock steps back.
+        let time = clock
+            .now()
+            .max(last.map_or(Timestamp::from_micros(i64::MIN), |last| last.plus(ONE_MICROSECOND)));
+        if time >= end {
+            break;
+        }
+        let is_rung = !rung.is_empty() && last.is_some();
+        rung.into_iter().for_each(|rank| engine.make_due(rank));
+        if is_rung || alarm.is_some_and(|alarm| alarm <= time) {
+            last = Some(time);
+            if !engine.cycle(time)? {
+                break;
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,120 @@
+use std::{fmt, sync::Arc, time::Duration};
+
+use tenter_core::{ErrorName, Result, Timestamp, ports::Clock};
+use tenter_layout::Rows;
+
+/// How a graph runs. Its subscriptions have no mode of their own.
+#[derive(Clone)]
+pub struct Run {
+    /// `None` in a simulation.
+    pub(crate) clock: Option<Arc<dyn Clock>>,
+    pub(crate) start: Option<Timestamp>,
+    pub(crate) end: Option<Timestamp>,
+    pub(crate) align: Option<Duration>,
+    pub(crate) stop: Stop,
+    log: Option<Arc<Log>>,
+}
+
+type Log = dyn Fn(LogLevel, &str) + Send + Sync;
+
+/// How much a line of the log matters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum LogLevel {
+    /// A service started or stopped.
+    Info,
+    /// Something needs attention, and the run goes on.
+    Warning,
+}
+
+impl Run {
+    #[doc(hidden)]
+    pub fn by_clock(clock: Option<Arc<dyn Clock>>) -> Self {
+        Self { clock, start: None, end: None, align: None, stop: Stop::default(), log: None }
+    }
+
+    /// The time of the first cycle. The default is the start of 1970, or in real time now.
+    #[must_use]
+    pub fn start(self, time: Timestamp) -> Self {
+        Self { start: Some(time), ..self }
+    }
+
+    /// The first time that is not evaluated.
+    #[must_use]
+    pub fn end(self, time: Timestamp) -> Self {
+        Self { end: Some(time), ..self }
+    }
+
+    /// Takes only cuts as of whole multiples of `interval`, so that separate processes meet.
+    #[must_use]
+    pub fn align(self, interval: Duration) -> Self {
+        Self { align: Some(interval), ..self }
+    }
+
+    /// Ends the run cleanly, between cycles, once `stop` says so.
+    #[must_use]
+    pub fn stop(self, stop: Stop) -> Self {
+        Self { stop, ..self }
+    }
+
+    /// Takes the run's log, which otherwise goes to `tracing`.
+    #[must_use]
+    pub fn log(self, log: impl Fn(LogLevel, &str) + Send + Sync + 'static) -> Self {
+        Self { log: Some(Arc::new(log)), ..self }
+    }
+
+    pub(crate) fn say(&self, level: LogLevel, line: &str) {
+        match (&self.log, level) {
+            (Some(log), _) => log(level, line),
+            (None, LogLevel::Info) => tracing::info!(target: "tenter", "{line}"),
+            (None, LogLevel::Warning) => tracing::warn!(target: "tenter", "{line}"),
+        }
+    }
+}
+
+impl fmt::Debug for Run {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = if self.clock.is_some() { "RealTime" } else { "Simulation" };
+        f.debug_struct(name)
+            .field("start", &self.start)
+            .field("end", &self.end)
+            .finish_non_exhaustive()
+    }
+}
+
+/// A request to stop, which long work asks about several times a second. The default never comes.
+#[derive(Clone, Default)]
+pub struct Stop(Option<Arc<dyn Fn() -> bool + Send + Sync>>);
+
+impl Stop {
+    /// Stops once `is_requested` gives `true`.
+    pub fn when(is_requested: impl Fn() -> bool + Send + Sync + 'static) -> Self {
+        Self(Some(Arc::new(is_requested)))
+    }
+
+    /// Whether the time has come.
+    pub fn is_requested(&self) -> bool {
+        self.0.as_ref().is_some_and(|is_requested| is_requested())
+    }
+
+    /// `Interrupted` once the time has come.
+    pub fn check(&self) -> Result<()> {
+        if self.is_requested() {
+            Err(ErrorName::Interrupted.with("stopped on request"))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// The same rows, which fail with `Interrupted` once the time has come.
+    pub fn guard(&self, rows: Rows) -> Rows {
+        let stop = self.clone();
+        Rows::new(Arc::clone(rows.schema()), rows.map(move |batch| stop.check().and(batch)))
+    }
+}
+
+impl fmt::Debug for Stop {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Stop")
+    }
+}

@@ -1,0 +1,268 @@
+//! Pairs each value with the versions that it came from, and commits it.
+
+use std::{collections::VecDeque, sync::Arc};
+
+use tenter_core::{
+    DataId, Dependency, ErrorName, Event, Result, Revision,
+    text::{counted, listed},
+};
+use tenter_layout::{CommitKind, Provenance};
+
+use super::{
+    FabricConfig,
+    report::{Metrics, Reporter},
+};
+use crate::{
+    Frame, LogLevel, Run, Tick,
+    runtime::Node,
+    wiring::{Edge, Publisher, miswired},
+};
+
+const MAX_WAITING_PUBLICATIONS: usize = 1_024;
+
+#[derive(Clone)]
+struct Request {
+    /// `None` asks for an acknowledgement.
+    frame: Option<Frame>,
+    /// One for each input. `None` until that subscription has ticked.
+    versions: Vec<Option<u64>>,
+}
+
+/// The one node of a publisher that runs when its value or any of its inputs ticks.
+pub(super) struct Requests {
+    id: DataId,
+    value: Edge,
+    inputs: Vec<Edge>,
+}
+
+impl Requests {
+    pub(super) fn new(publisher: &Publisher) -> Self {
+        let inputs = publisher.inputs.iter().map(|(_, edge)| *edge).collect();
+        Self { id: publisher.id.clone(), value: publisher.value, inputs }
+    }
+}
+
+impl Node for Requests {
+    fn evaluate(&mut self, tick: &mut Tick<'_>) -> Result<()> {
+        let frame = tick.news::<Frame>(self.value).cloned();
+        if frame.is_none() && tick.has_ticked(self.value) {
+            return Err(miswired(format!("the value published as {} is not a Frame", self.id)));
+        }
+        if frame.is_some() || self.inputs.iter().any(|&edge| tick.has_ticked(edge)) {
+            let version = |&edge: &Edge| Some(tick.read::<Frame>(edge)?.revision()?.output_version);
+            let versions = self.inputs.iter().map(version).collect();
+            tick.emit(0, Arc::new(Request { frame, versions }));
+        }
+        Ok(())
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Totals {
+    published: u64,
+    acknowledged: u64,
+    lost_races: u64,
+    repairs: u64,
+}
+
+impl Totals {
+    pub(super) fn metrics(&self, occupancy: usize) -> Metrics {
+        vec![
+            ("publication.occupancy", occupancy as u64),
+            ("publication.bound", MAX_WAITING_PUBLICATIONS as u64),
+            ("publication.published", self.published),
+            ("publication.acknowledged", self.acknowledged),
+            ("publication.lost_races", self.lost_races),
+            ("publication.repairs", self.repairs),
+        ]
+    }
+}
+
+struct Queue {
+    id: DataId,
+    inputs: Vec<DataId>,
+    requests: Edge,
+    waiting: VecDeque<Request>,
+    /// The head is then another writer's output, which this publisher cannot vouch for.
+    lost_last_value: bool,
+}
+
+impl Queue {
+    fn push(&mut self, request: &Request) -> Result<()> {
+        // A value made before some input's first version could not have used it, so it stands.
+        if self.waiting.back().is_some_and(|last| last.versions.contains(&None)) {
+            for earlier in &mut self.waiting {
+                earlier
+                    .versions
+                    .iter_mut()
+                    .zip(&request.versions)
+                    .for_each(|(old, new)| *old = old.or(*new));
+            }
+        }
+        // A later request says all that a waiting acknowledgement does.
+        self.waiting.pop_back_if(|last| last.frame.is_none());
+        if self.waiting.len() >= MAX_WAITING_PUBLICATIONS {
+            return Err(ErrorName::BoundExceeded.with(format!(
+                "{MAX_WAITING_PUBLICATIONS} publications of {} are {}",
+                self.id,
+                self.wait()
+            )));
+        }
+        self.waiting.push_back(request.clone());
+        Ok(())
+    }
+
+    fn pop_ready(&mut self) -> Option<(Option<Frame>, Vec<Dependency>)> {
+        let input = |(id, version): (&DataId, &Option<u64>)| {
+            Some(Dependency { data_id: id.clone(), version: (*version)? })
+        };
+        let inputs = self
+            .inputs
+            .iter()
+            .zip(&self.waiting.front()?.versions)
+            .map(input)
+            .collect::<Option<_>>()?;
+        Some((self.waiting.pop_front()?.frame, inputs))
+    }
+
+    fn wait(&self) -> String {
+        let versions = self.waiting.front().into_iter().flat_map(|first| &first.versions);
+        let missing: Vec<_> = self
+            .inputs
+            .iter()
+            .zip(versions)
+            .filter(|(_, v)| v.is_none())
+            .map(|(id, _)| id)
+            .collect();
+        if missing.is_empty() {
+            return "waiting for earlier notices to be delivered".to_owned();
+        }
+        format!("waiting for a first version of {}", listed(missing))
+    }
+}
+
+pub(super) struct Publication {
+    config: FabricConfig,
+    queues: Vec<Queue>,
+    /// How many notices the transport has yet to deliver.
+    backlog: Edge,
+    totals: Totals,
+    reporter: Reporter,
+}
+
+impl Publication {
+    pub(super) fn new(
+        config: FabricConfig,
+        publishers: &[Publisher],
+        requests: &[Edge],
+        backlog: Edge,
+    ) -> Self {
+        let queue = |(publisher, &requests): (&Publisher, &Edge)| Queue {
+            id: publisher.id.clone(),
+            inputs: publisher.inputs.iter().map(|(id, _)| id.clone()).collect(),
+            requests,
+            waiting: VecDeque::new(),
+            lost_last_value: false,
+        };
+        let queues = publishers.iter().zip(requests).map(queue).collect();
+        Self { config, queues, backlog, totals: Totals::default(), reporter: Reporter::default() }
+    }
+
+    /// Commits what is ready, for as long as there is room for its notices.
+    fn drain(&mut self, tick: &mut Tick<'_>, accepted: &mut Vec<Arc<Revision>>) -> Result<()> {
+        let backlog = tick.read::<usize>(self.backlog).copied().unwrap_or(0);
+        for place in 0..self.queues.len() {
+            // A notice of an earlier run may never have been sent.
+            if tick.is_first() {
+                accepted.extend(self.config.store.head(&self.queues[place].id)?);
+            }
+        }
+        for place in 0..self.queues.len() {
+            while backlog + accepted.len() < self.config.notification_request_limit
+                && let Some((frame, inputs)) = self.queues[place].pop_ready()
+            {
+                match self.commit(place, frame, inputs) {
+                    Err(error) if error.name() == ErrorName::PublicationLost => {
+                        self.totals.lost_races += 1;
+                        self.reporter.warn(tick, Event::of("publication", "lost", &error));
+                    }
+                    committed => accepted.extend(committed?),
+                }
+            }
+        }
+        // The transport reports no backlog while it keeps up, so nothing else would wake this node.
+        if backlog == 0
+            && accepted.len() >= self.config.notification_request_limit
+            && self.occupancy() > 0
+        {
+            tick.wake_at(tick.time());
+        }
+        Ok(())
+    }
+
+    fn commit(
+        &mut self,
+        place: usize,
+        frame: Option<Frame>,
+        inputs: Vec<Dependency>,
+    ) -> Result<Option<Arc<Revision>>> {
+        let (queue, FabricConfig { store, admission, .. }) =
+            (&mut self.queues[place], &self.config);
+        let mut attempt =
+            store.begin(admission, &queue.id, Provenance { inputs, ..Provenance::default() })?;
+        self.totals.repairs += attempt.repaired();
+        match frame {
+            Some(frame) => {
+                queue.lost_last_value = true;
+                attempt.write(frame.into())?;
+            }
+            None if attempt.head().is_none() || queue.lost_last_value => return Ok(None),
+            None => {}
+        }
+        let commit = attempt.commit()?;
+        queue.lost_last_value = false;
+        match commit.kind {
+            CommitKind::Published { .. } => self.totals.published += 1,
+            CommitKind::Acknowledged => self.totals.acknowledged += 1,
+            _ => return Ok(None),
+        }
+        Ok(Some(commit.revision))
+    }
+
+    fn occupancy(&self) -> usize {
+        self.queues.iter().map(|queue| queue.waiting.len()).max().unwrap_or(0)
+    }
+}
+
+impl Node for Publication {
+    fn evaluate(&mut self, tick: &mut Tick<'_>) -> Result<()> {
+        let push = |queue: &mut Queue| {
+            tick.news(queue.requests).map_or(Ok(()), |request| queue.push(request))
+        };
+        let mut accepted = Vec::new();
+        if let Err(error) = self.queues.iter_mut().try_for_each(push) {
+            self.reporter.fail(tick, "publication", "bound", error);
+        } else if let Err(error) = self.drain(tick, &mut accepted) {
+            self.reporter.fail(tick, "store", "publish", error);
+        }
+        if !accepted.is_empty() {
+            tick.emit(0, Arc::new(accepted));
+        }
+        let occupancy = self.occupancy();
+        self.reporter.send(tick, 1, || self.totals.metrics(occupancy));
+        Ok(())
+    }
+
+    fn stop(&mut self, run: &Run) {
+        for queue in &self.queues {
+            let values = queue.waiting.iter().filter(|request| request.frame.is_some()).count();
+            if values > 0 {
+                let (values, id) = (counted(values as u64, "value"), &queue.id);
+                run.say(
+                    LogLevel::Warning,
+                    &format!("the run ended with {values} of {id} unpublished, {}", queue.wait()),
+                );
+            }
+        }
+    }
+}
