@@ -71,7 +71,7 @@ error_names! {
         BackdateRefused: "An imported revision's time is out of order."
             => "import history oldest first, inputs before outputs, ahead of any ordinary revision",
         SchemaMismatch: "The columns differ from the dataset's, and its schema rule forbids that."
-            => "publish under a new id, or set `schema` to \"additive\" or \"free\" in tenter.toml",
+            => "publish under a new id, or set `schema` in tenter.toml: \"additive\" admits new columns, \"free\" any change",
         TypeUnsupported: "A column cannot be stored or written exactly."
             => "cast or rename the column",
         CheckFailed: "A declared check failed, so nothing was committed."
@@ -93,7 +93,7 @@ error_names! {
         StoreAbsent: "The project's store has not been created."
             => "run `tenter init`",
         StoreCorrupt: "Something that an accepted revision names is missing or damaged."
-            => "restore the named object from a backup; older data is never served in its place",
+            => "restore the named object from a backup; `tenter run --once --force` rebuilds derived data",
         FormatNewer: "A newer release of Tenter wrote this."
             => "upgrade Tenter",
         CutAmbiguous: "Several cuts are consistent, and none is the newest."

@@ -9,18 +9,26 @@ use arrow::{
     array::RecordBatchReader,
     ipc::reader::{FileReader, StreamReader},
 };
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use tenter_core::{Error, ErrorName, Result};
 use tenter_layout::Rows;
 
-use crate::{Decoded, Source};
+use crate::{Decoded, Source, legacy_parquet};
 
 const BATCH_BYTES: i64 = 8 << 20;
 const MAX_BATCH_ROWS: i64 = 16_384;
 
 pub(crate) fn parquet(source: Source) -> Result<Decoded> {
-    let file = source.file()?;
-    let builder = guarded("Parquet", || ParquetRecordBatchReaderBuilder::try_new(file))?;
+    let open = |options| {
+        let file = source.file()?;
+        guarded("Parquet", || ParquetRecordBatchReaderBuilder::try_new_with_options(file, options))
+    };
+    let (mut builder, file) = (open(ArrowReaderOptions::new())?, source.file()?);
+    if let Some(schema) =
+        guarded("Parquet", || legacy_parquet::exact_schema(file, builder.schema()))?
+    {
+        builder = open(ArrowReaderOptions::new().with_schema(schema))?;
+    }
     let groups = builder.metadata().row_groups().iter();
     let row_bytes = groups.map(|group| group.total_byte_size() / group.num_rows().max(1)).max();
     let batch_rows = (BATCH_BYTES / row_bytes.unwrap_or(1).max(1)).clamp(1, MAX_BATCH_ROWS);
@@ -71,6 +79,6 @@ fn guarded<T, E: std::error::Error + 'static>(
         Ok(read) => {
             read.map_err(|e| Error::find_in(&e).unwrap_or_else(|| malformed(e.to_string())))
         }
-        Err(_) => Err(malformed("it is damaged".to_owned())),
+        Err(_) => Err(malformed("it is damaged, or has a type outside the standard".to_owned())),
     }
 }

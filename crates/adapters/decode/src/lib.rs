@@ -8,6 +8,7 @@ mod chunks;
 mod columnar;
 mod csv;
 mod json;
+mod legacy_parquet;
 mod options;
 mod source;
 

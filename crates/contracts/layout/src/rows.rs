@@ -8,6 +8,8 @@ use arrow::{
 };
 use tenter_core::{Error, ErrorName, Result};
 
+use crate::schema::{cast_exactly, plain_schema};
+
 /// One table, as a stream of Arrow batches that share a schema.
 pub struct Rows {
     schema: SchemaRef,
@@ -59,6 +61,22 @@ impl Rows {
                 .map_err(|cause| ErrorName::Internal.with(cause.to_string()))
         };
         Self::new(schema, self.map(move |batch| batch.and_then(&rename)))
+    }
+
+    /// The same rows in the types that parts hold, which every Parquet reader knows.
+    #[doc(hidden)]
+    pub fn into_plain(self) -> Result<Self> {
+        let schema = plain_schema(&self.schema)?;
+        let plain = Arc::clone(&schema);
+        let cast = move |batch: RecordBatch| {
+            let columns = batch.columns().iter().zip(plain.fields());
+            let columns = columns.map(|(column, field)| cast_exactly(column, field.data_type()));
+            let cast = columns
+                .collect::<Result<_, _>>()
+                .and_then(|columns| RecordBatch::try_new(Arc::clone(&plain), columns));
+            cast.map_err(|cause| ErrorName::TypeUnsupported.with(cause.to_string()))
+        };
+        Ok(Self::new(schema, self.map(move |batch| batch.and_then(&cast))))
     }
 
     /// Reads every row into one batch.

@@ -65,6 +65,10 @@ fn describe(cause: &toml::de::Error, text: &str) -> Error {
     };
     let known: Vec<&str> = quoted.collect();
     let error = ErrorName::DeclarationInvalid.with(format!("{place}: unknown {noun} `{word}`"));
+    if place.contains("(`[dataset.") {
+        return error
+            .with_hint("quote an id that has several parts, as in [dataset.\"prices/enriched\"]");
+    }
     match nearest(word, &known) {
         Some((closest, _)) => error.with_hint(format!(
             "the nearest known {noun} is `{closest}`; this place takes {}",

@@ -1,23 +1,23 @@
-//! All that a statement can name while it is planned, and the check that its plan only reads.
+//! All that a statement can name while it is planned.
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::{
     catalog::{TableFunctionArgs, TableProvider},
-    common::{DFSchema, TableReference, plan_datafusion_err, tree_node::TreeNodeRecursion},
+    common::{DFSchema, TableReference, plan_datafusion_err},
     config::ConfigOptions,
     datasource::{cte_worktable::CteWorkTable, provider_as_source},
-    error::{DataFusionError, Result},
+    error::Result,
     execution::SessionState,
     logical_expr::{
-        AggregateUDF, Expr, HigherOrderUDF, LogicalPlan, ScalarUDF, TableSource, WindowUDF,
+        AggregateUDF, Expr, HigherOrderUDF, ScalarUDF, TableSource, WindowUDF,
         planner::{ContextProvider, ExprPlanner},
         simplify::SimplifyContext,
     },
     optimizer::simplify_expressions::ExprSimplifier,
 };
-use tenter_core::{DataId, ErrorName};
+use tenter_core::DataId;
 
 use crate::query::dataset_name;
 
@@ -27,23 +27,6 @@ const TABLE_FUNCTIONS: [&str; 2] = ["generate_series", "range"];
 pub(crate) struct Catalog<'a> {
     pub(crate) state: &'a SessionState,
     pub(crate) tables: BTreeMap<DataId, Arc<dyn TableProvider>>,
-}
-
-/// An allowlist, so that a kind of node added to DataFusion is refused until someone has looked.
-pub(crate) fn check_read_only(plan: &LogicalPlan) -> Result<()> {
-    use LogicalPlan::*;
-    plan.apply_with_subqueries(|node| match node {
-        Projection(_) | Filter(_) | Window(_) | Aggregate(_) | Sort(_) | Join(_) | Union(_)
-        | TableScan(_) | EmptyRelation(_) | Subquery(_) | SubqueryAlias(_) | Limit(_)
-        | Values(_) | Distinct(_) | Unnest(_) | RecursiveQuery(_) | DescribeTable(_)
-        | Explain(_) | Analyze(_) => Ok(TreeNodeRecursion::Continue),
-        other => {
-            let refusal = ErrorName::QueryNotReadOnly
-                .with(format!("the plan would write: {}", other.display()));
-            Err(DataFusionError::External(Box::new(refusal)))
-        }
-    })
-    .map(drop)
 }
 
 impl ContextProvider for Catalog<'_> {

@@ -1,4 +1,4 @@
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, ops::ControlFlow, sync::Arc};
 
 use arrow::{array::RecordBatch, datatypes::SchemaRef};
 use datafusion::{
@@ -8,19 +8,23 @@ use datafusion::{
     logical_expr::LogicalPlan,
     physical_plan::{execute_stream, stream::RecordBatchStreamAdapter},
     prelude::SessionConfig,
-    sql::planner::{ParserOptions, SqlToRel},
+    sql::{
+        planner::{ParserOptions, SqlToRel},
+        sqlparser::ast::{self, VisitMut},
+    },
 };
 use futures::{StreamExt, stream};
 use tenter_core::{DataId, Result, Timestamp};
 use tenter_layout::{Rows, StoredVersion};
 
 use crate::{
-    Query,
-    catalog::{Catalog, check_read_only},
+    Query, allowed,
+    catalog::Catalog,
     errors, memory,
-    query::parse_tokens,
+    query::{parse_tokens, reading_part},
     scan::VersionTable,
     spelling::respell,
+    using,
 };
 
 /// What a name in a statement stands for.
@@ -31,12 +35,12 @@ pub enum Table {
 }
 
 impl Table {
-    fn row_bytes(&self) -> usize {
+    fn stored_row_bytes(&self) -> Option<usize> {
         match self {
             Self::Stored(version) => {
-                (version.contents().memory_bytes / version.contents().rows.max(1)) as usize
+                Some((version.contents().memory_bytes / version.contents().rows.max(1)) as usize)
             }
-            Self::InMemory(..) => 0,
+            Self::InMemory(..) => None,
         }
     }
 
@@ -63,18 +67,35 @@ impl Engine {
         tables: BTreeMap<DataId, Table>,
         now: Timestamp,
     ) -> Result<Rows> {
-        let row_bytes = tables.values().map(Table::row_bytes).max().unwrap_or(0);
+        let row_bytes = tables.values().filter_map(Table::stored_row_bytes).max();
+        // One partition gives the same order and sums every time, which a replay needs.
+        let is_serial = !tables.is_empty() && row_bytes.is_none();
         let provider = |(id, table): (DataId, Table)| Ok((id, table.provider()?));
         let tables: Result<BTreeMap<_, _>, _> = tables.into_iter().map(provider).collect();
         let tables = tables.map_err(errors::while_planning)?;
-        let respelled = respell(query, tables.values().map(|table| table.schema()));
-        let (statement, _) = parse_tokens(respelled.tokens)?;
+        let respelled = respell(query, tables.values().map(|table| table.schema()))?;
+        let (mut statement, _) = parse_tokens(respelled.tokens)?;
 
-        let state = self.session(row_bytes, now).map_err(errors::while_planning)?;
-        let options = ParserOptions::from(&state.config_options().sql_parser);
-        let plan = SqlToRel::new_with_options(&Catalog { state: &state, tables }, options)
-            .statement_to_plan(statement)
-            .and_then(|plan| check_read_only(&plan).map(|()| plan))
+        let state =
+            self.session(row_bytes.unwrap_or(0), is_serial, now).map_err(errors::while_planning)?;
+        let catalog = Catalog { state: &state, tables };
+        let planner = || {
+            SqlToRel::new_with_options(
+                &catalog,
+                ParserOptions::from(&state.config_options().sql_parser),
+            )
+        };
+        let columns_of = |probe| {
+            let plan = planner().sql_statement_to_plan(ast::Statement::Query(Box::new(probe)))?;
+            Ok(plan.schema().fields().iter().map(|field| field.name().clone()).collect())
+        };
+        if let ControlFlow::Break(cause) =
+            reading_part(&mut statement)?.visit(&mut using::Rewriter::new(columns_of))
+        {
+            return Err(errors::while_planning(cause));
+        }
+        let plan = (planner().statement_to_plan(statement))
+            .and_then(|plan| allowed::check(&plan).map(|()| plan))
             .map_err(errors::while_planning)?;
         let rows = crate::stream::drive(self.start(state, plan))?;
 
@@ -85,13 +106,21 @@ impl Engine {
         Ok(rows.renamed(names.map(|name| respelled.aliases.get(name).unwrap_or(name).clone())))
     }
 
-    fn session(&self, row_bytes: usize, now: Timestamp) -> Result<SessionState, DataFusionError> {
+    fn session(
+        &self,
+        row_bytes: usize,
+        is_serial: bool,
+        now: Timestamp,
+    ) -> Result<SessionState, DataFusionError> {
         let limit = self.memory_limit_bytes as usize;
         let mut config = SessionConfig::new().with_create_default_catalog_and_schema(false);
         let options = config.options_mut();
         options.sql_parser.enable_ident_normalization = false;
         options.sql_parser.map_string_types_to_utf8view = false;
         let runtime = memory::bounded(limit, row_bytes, &mut options.execution);
+        if is_serial {
+            options.execution.target_partitions = 1;
+        }
         let builder =
             SessionStateBuilder::new().with_config(config).with_runtime_env(runtime.build_arc()?);
         let mut state = builder.with_default_features().build();

@@ -25,9 +25,9 @@ fn named(cause: &DataFusionError, usual: ErrorName) -> Error {
             ParserError::TokenizerError(why) | ParserError::ParserError(why) => why.clone(),
             ParserError::RecursionLimitExceeded => "the statement is nested too deeply".to_owned(),
         }),
-        root @ (Plan(_) | SchemaError(..) | NotImplemented(_)) => {
-            ErrorName::QueryInvalid.with(wording(root))
-        }
+        NotImplemented(what) => ErrorName::QueryInvalid
+            .with(format!("not supported: {}", what.chars().take(200).collect::<String>())),
+        root @ (Plan(_) | SchemaError(..)) => ErrorName::QueryInvalid.with(wording(root)),
         root => usual.with(wording(root)),
     }
 }
@@ -38,5 +38,7 @@ fn wording(root: &DataFusionError) -> String {
     let lines = message
         .lines()
         .take_while(|line| !line.starts_with(['\t']) && !line.starts_with("This issue"));
-    lines.collect::<Vec<_>>().join(" ").trim().to_owned()
+    let text = lines.collect::<Vec<_>>().join(" ");
+    // This advice names a setting that users do not have.
+    text.split("Column names are case sensitive").next().unwrap_or_default().trim().to_owned()
 }

@@ -3,6 +3,7 @@
 //! A statement sees the tables that it is handed and nothing else: there is no catalog, no
 //! information schema, and no way to name a file.
 
+mod allowed;
 mod catalog;
 mod checks;
 mod diff;
@@ -13,6 +14,7 @@ mod query;
 mod scan;
 mod spelling;
 mod stream;
+mod using;
 
 pub use diff::Difference;
 pub use engine::{Engine, Table};

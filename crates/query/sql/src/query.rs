@@ -27,6 +27,9 @@ use crate::errors;
 /// DataFusion's table references have at most three parts.
 const MAX_NAME_PARTS: usize = 3;
 
+/// `a + b + c` nests, and planning recurses over that.
+const MAX_EXPRESSION_DEPTH: usize = 1_000;
+
 #[derive(Clone, Debug)]
 pub struct Query {
     pub(crate) tokens: Vec<TokenWithSpan>,
@@ -99,7 +102,7 @@ pub(crate) fn parse_tokens(tokens: Vec<TokenWithSpan>) -> Result<(Statement, Nam
 }
 
 /// Refuses what is plainly no query, before its tables are looked up. The plan has the last word.
-fn reading_part(statement: &mut Statement) -> Result<&mut ast::Statement> {
+pub(crate) fn reading_part(statement: &mut Statement) -> Result<&mut ast::Statement> {
     match statement {
         Statement::Explain(explain) => reading_part(&mut explain.statement),
         Statement::Statement(inner) => Ok(inner),
@@ -122,6 +125,7 @@ pub(crate) struct Names {
     spans: HashSet<Span>,
     common_tables: Vec<Ident>,
     in_function_call: bool,
+    expression_depth: usize,
 }
 
 impl VisitorMut for Names {
@@ -154,7 +158,39 @@ impl VisitorMut for Names {
         ControlFlow::Continue(())
     }
 
+    /// `from t` by itself means all of its columns, and DataFusion would give none.
+    fn pre_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<Error> {
+        if select.projection.is_empty() {
+            select.projection.push(ast::SelectItem::Wildcard(ast::WildcardAdditionalOptions::default()));
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_expr(&mut self, _: &mut ast::Expr) -> ControlFlow<Error> {
+        self.expression_depth += 1;
+        if self.expression_depth <= MAX_EXPRESSION_DEPTH {
+            return ControlFlow::Continue(());
+        }
+        let refusal = ErrorName::QueryInvalid
+            .with(format!("an expression has over {MAX_EXPRESSION_DEPTH} levels"));
+        ControlFlow::Break(refusal.with_hint("use IN (…) or a join in place of a long chain"))
+    }
+
+    fn post_visit_expr(&mut self, _: &mut ast::Expr) -> ControlFlow<Error> {
+        self.expression_depth -= 1;
+        ControlFlow::Continue(())
+    }
+
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
+        // DataFusion 55 would ignore it.
+        if matches!(
+            factor,
+            TableFactor::Table { sample: Some(_), .. }
+                | TableFactor::Derived { sample: Some(_), .. }
+        ) {
+            let refusal = ErrorName::QueryInvalid.with("TABLESAMPLE is not supported");
+            return ControlFlow::Break(refusal.with_hint("filter on random()"));
+        }
         self.in_function_call = matches!(factor, TableFactor::Table { args: Some(_), .. });
         ControlFlow::Continue(())
     }

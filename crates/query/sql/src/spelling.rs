@@ -11,6 +11,8 @@ use datafusion::sql::sqlparser::{
     tokenizer::{Token, TokenWithSpan},
 };
 
+use tenter_core::{ErrorName, Result};
+
 use crate::Query;
 
 pub(crate) struct Respelled {
@@ -53,9 +55,25 @@ impl Spellings {
     }
 }
 
-pub(crate) fn respell(query: &Query, schemas: impl Iterator<Item = SchemaRef>) -> Respelled {
-    let mut spellings = Spellings::default();
-    schemas.for_each(|schema| schema.fields().iter().for_each(|field| spellings.add_field(field)));
+pub(crate) fn respell(
+    query: &Query,
+    schemas: impl Iterator<Item = SchemaRef>,
+) -> Result<Respelled> {
+    let (mut spellings, mut contested) = (Spellings::default(), HashMap::new());
+    let mut columns: HashMap<String, String> = HashMap::new();
+    for schema in schemas {
+        for name in schema.fields().iter().map(|field| field.name()) {
+            let rival = columns
+                .get(&name.to_lowercase())
+                .filter(|other| schema.column_with_name(other).is_none());
+            contested
+                .extend(rival.map(|other| (name.to_lowercase(), format!("{other:?} or {name:?}"))));
+        }
+        columns.extend(
+            schema.fields().iter().map(|field| (field.name().to_lowercase(), field.name().clone())),
+        );
+        schema.fields().iter().for_each(|field| spellings.add_field(field));
+    }
     for token in &query.tokens {
         if let Token::Word(word) = &token.token
             && (word.quote_style.is_some() || query.table_spans.contains(&token.span))
@@ -63,13 +81,25 @@ pub(crate) fn respell(query: &Query, schemas: impl Iterator<Item = SchemaRef>) -
             spellings.add(&word.value);
         }
     }
-    let (mut tokens, mut aliases, mut follows_as) = (query.tokens.clone(), HashMap::new(), false);
+    let (mut tokens, mut aliases, mut previous) =
+        (query.tokens.clone(), HashMap::new(), Token::EOF);
     for token in tokens.iter_mut().filter(|token| !matches!(token.token, Token::Whitespace(_))) {
-        let is_alias = std::mem::take(&mut follows_as);
+        let before = std::mem::replace(&mut previous, token.token.clone());
         if let Token::Word(word) = &mut token.token
             && word.quote_style.is_none()
+            && !query.table_spans.contains(&token.span)
         {
-            follows_as = word.keyword == Keyword::AS;
+            let is_alias = matches!(&before, Token::Word(before) if before.keyword == Keyword::AS);
+            // Taking one table's spelling could bind the name to that table without a word.
+            if let Some(choices) = contested
+                .get(&word.value.to_lowercase())
+                .filter(|_| before != Token::Period && !is_alias)
+            {
+                let refusal = ErrorName::QueryInvalid
+                    .with(format!("{} could be the column {choices}", word.value));
+                return Err(refusal
+                    .with_hint("put the name in double quotes, spelled as its table spells it"));
+            }
             let spelling = spellings.of(&word.value);
             let written = std::mem::replace(&mut word.value, spelling);
             if is_alias && written != word.value {
@@ -77,5 +107,5 @@ pub(crate) fn respell(query: &Query, schemas: impl Iterator<Item = SchemaRef>) -
             }
         }
     }
-    Respelled { tokens, aliases }
+    Ok(Respelled { tokens, aliases })
 }

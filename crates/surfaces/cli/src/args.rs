@@ -146,8 +146,8 @@ pub(crate) struct Publish {
 
 #[derive(Args)]
 pub(crate) struct Origin {
-    /// An input version that the output comes from
-    #[arg(long = "input", value_name = "ID@VERSION", num_args = 1.., value_parser = input)]
+    /// An input version that the output comes from; repeat it for each input
+    #[arg(long = "input", value_name = "ID@VERSION", value_parser = input)]
     pub(crate) inputs: Vec<Dependency>,
     /// Import history: count the revision as known at TIME
     #[arg(long, value_name = "TIME", value_parser = time)]

@@ -113,6 +113,12 @@ impl Store {
             let is_unknown = |id: &&DataId| {
                 !self.declared.datasets.contains_key(*id) && self.versions.head(id) == Ok(None)
             };
+            let error = match as_of {
+                Some(_) if error.name() == ErrorName::CutPending => {
+                    error.with_hint("`tenter log ID` shows when each dataset became known")
+                }
+                _ => error,
+            };
             return Err(roots.iter().find(is_unknown).map_or(error, |id| self.not_found(id)));
         }
         let mut notes = Vec::new();

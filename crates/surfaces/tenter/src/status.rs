@@ -27,7 +27,7 @@ pub enum Health {
     Behind,
     /// It is a source, and has had no revision within its `max_lag`.
     Stale,
-    /// Its definition has changed since it was built.
+    /// Its head was not built by its present definition.
     Outdated,
     /// It is declared, and has no version.
     Unbuilt,

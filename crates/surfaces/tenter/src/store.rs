@@ -116,7 +116,12 @@ impl Store {
         let others = self.known_ids().unwrap_or_default().into_iter().filter(|other| other != id);
         match nearest(id.as_str(), others) {
             Some((other, likeness)) if likeness >= SUGGESTION_LIKENESS => {
-                error.with_hint(format!("did you mean {other}?"))
+                let quoting = if other.as_str().contains('.') {
+                    " In SQL, put it in double quotes."
+                } else {
+                    ""
+                };
+                error.with_hint(format!("did you mean {other}?{quoting}"))
             }
             _ => error,
         }

@@ -173,6 +173,9 @@ impl Reading {
 
     /// Says so if the column is read in a way that its author may not have meant.
     pub(crate) fn note(&self, name: &str, seen: &Evidence) -> Option<String> {
+        if self.is_text_by_inference && !seen.has_values {
+            return Some(format!("column {name:?} has no values, and is taken for text"));
+        }
         if let Some((cell, line)) = seen.stray_word().filter(|_| self.is_text_by_inference) {
             return Some(format!(
                 "column {name:?} is text, because line {line} has {}",

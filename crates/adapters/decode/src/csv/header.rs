@@ -101,6 +101,22 @@ pub(super) fn find(
                 "pass --no-header, or --header-line {line} if these are the names"
             )));
     }
+    // A lone cell above wider lines may be a title, or the header of a column that holds commas.
+    let is_set_apart =
+        |above: &Record<'_>| above.is_blank() || above.cells[0].text().starts_with('#');
+    let heads_data = |(name, cell): (&Cell<'_>, &Cell<'_>)| {
+        !looks_like_data(&name.text()) && looks_like_data(&cell.text())
+    };
+    let is_proven =
+        records[place + 1..].iter().any(|row| header.cells.iter().zip(&row.cells).any(heads_data));
+    if place > first && !records[first..place].iter().any(is_set_apart) && !is_proven {
+        let (title, names) = (line_of(records[first].start), line_of(header.start));
+        return Err(ErrorName::InputAmbiguous
+            .with(format!("either line {title} or line {names} could name the columns"))
+            .with_hint(format!(
+                "pass --header-line {names}, or --header-line {title} and perhaps --delimiter"
+            )));
+    }
     let pieces = sample[header.start..header.end].split(char::from(delimiter));
     dialect.is_padded = header.cells.len() > 1
         && pieces.skip(1).all(|piece| piece.starts_with(' '))
@@ -109,7 +125,7 @@ pub(super) fn find(
         });
 
     let mut notes = Vec::new();
-    if place > first {
+    if records[..place].iter().any(|above| above.cells.len() > 1 || !above.is_blank()) {
         let skipped = counted(line_of(header.start) - 1, "line");
         notes.push(format!("skipped {skipped} above the header (see --header-line)"));
     }

@@ -121,11 +121,11 @@ fn a_file_as_people_save_it_gives_the_same_table() {
 
 #[test]
 fn whatever_is_skipped_or_renamed_is_noted() {
-    let file = b"Title\nx;x;\n1,5;a;b\n;;\nx;x;\n";
+    let file = b"Title\n\nx;x;\n1,5;a;b\n;;\nx;x;\n";
     let (batch, notes) = read_as("in.csv", file, &ReadOptions::default(), &[]).unwrap();
     assert_eq!(show(&batch), "x float64: 1.5\nx_1 string: a\ncolumn3 string: b");
     let expected =
-        ["1 line above", "1 empty row", "1 repeated header", "\"x_1\"", "decimal commas"];
+        ["2 lines above", "1 empty row", "1 repeated header", "\"x_1\"", "decimal commas"];
     assert_eq!(notes.len(), expected.len());
     assert!(notes.iter().zip(expected).all(|(note, words)| note.contains(words)), "{notes:?}");
 
@@ -166,6 +166,9 @@ fn doubt_stops_the_read_and_names_the_option_that_settles_it() {
         let mut options = ReadOptions::default();
         settle(&mut options);
         assert_eq!(show(&read_as("in", file.as_bytes(), &options, &[]).unwrap().0), expected);
+    }
+    for unclear in ["name\nSmith, John\nDoe, Jane\n", "id,,,\n1,a,b,c\n2,d,e,f\n"] {
+        assert!(read(unclear).unwrap_err().hint().contains("--header-line"));
     }
     let settled_by_a_neighbour = read("a,b\n03/04/2024,25/04/2024\n").unwrap();
     assert_eq!(show(&settled_by_a_neighbour), "a date: 2024-04-03\nb date: 2024-04-25");

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use arrow::{
+    array::{ArrayData, AsArray, make_array},
     compute::concat_batches,
-    datatypes::SchemaRef,
+    datatypes::{DataType, Float16Type, Float32Type, Float64Type, SchemaRef},
     error::ArrowError,
     ipc::{
         CompressionType,
@@ -14,7 +15,9 @@ use arrow::{
 use parquet::{
     arrow::{
         ArrowWriter,
-        arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves},
+        arrow_writer::{
+            ArrowColumnChunk, ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves,
+        },
     },
     basic::{self, ZstdLevel},
     errors::ParquetError,
@@ -133,7 +136,11 @@ fn write_row_group(
             let leaves = compute_leaves(schema.field(place), batch.column(place))?;
             writers.iter_mut().zip(&leaves).try_for_each(|(writer, leaf)| writer.write(leaf))?;
         }
-        writers.into_iter().map(ArrowColumnWriter::close).collect::<Result<Vec<_>, _>>()
+        let has_nan = group.batches.iter().any(|batch| holds_nan(&batch.column(place).to_data()));
+        let close = |writer: ArrowColumnWriter| {
+            if has_nan { without_bounds(writer.close()?) } else { writer.close() }
+        };
+        writers.into_iter().map(close).collect::<Result<Vec<_>, _>>()
     };
     let encoded = if group.bytes < PARALLEL_BYTES {
         columns.into_iter().map(encode).collect()
@@ -145,4 +152,28 @@ fn write_row_group(
         chunks?.into_iter().try_for_each(|chunk| chunk.append_to_row_group(&mut row_group))?;
     }
     row_group.close().map(drop)
+}
+
+fn holds_nan(data: &ArrayData) -> bool {
+    let column = || make_array(data.clone());
+    match data.data_type() {
+        DataType::Float16 => {
+            column().as_primitive::<Float16Type>().values().iter().any(|v| v.is_nan())
+        }
+        DataType::Float32 => {
+            column().as_primitive::<Float32Type>().values().iter().any(|v| v.is_nan())
+        }
+        DataType::Float64 => {
+            column().as_primitive::<Float64Type>().values().iter().any(|v| v.is_nan())
+        }
+        _ => data.child_data().iter().any(holds_nan),
+    }
+}
+
+/// Parquet leaves NaN out of a column's bounds, so a reader that trusts them would skip its rows.
+fn without_bounds(mut chunk: ArrowColumnChunk) -> Result<ArrowColumnChunk, ParquetError> {
+    let closed = chunk.close_mut();
+    closed.metadata = closed.metadata.clone().into_builder().clear_statistics().build()?;
+    closed.column_index = None;
+    Ok(chunk)
 }

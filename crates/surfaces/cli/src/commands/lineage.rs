@@ -74,6 +74,9 @@ fn trees(graph: &Graph, datasets: &[DatasetInfo]) -> Vec<String> {
         while let Some((id, reader, indent, branch)) = open.pop() {
             let seen = reader.and_then(|reader| heads.get(reader)?.input_version(id));
             let remark = match heads.get(id) {
+                None if datasets.iter().any(|info| info.data_id == *id && info.error.is_some()) => {
+                    " (unreadable)"
+                }
                 None => " (no version yet)",
                 Some(head) if seen.is_some_and(|seen| seen < head.output_version) => {
                     " (has a newer version)"

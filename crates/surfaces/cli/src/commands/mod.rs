@@ -34,6 +34,12 @@ pub(crate) fn run(Cli { command, global }: Cli) -> Outcome {
     // Opened first, so that a bad -o is found before anything is committed.
     let mut output = Output::open(global.format, global.output.as_deref())?;
     match dispatch(command, global.token.as_deref(), &mut output) {
+        outcome if output.follows_commit => {
+            if let Err(Failure::Error(error)) = outcome.and_then(|()| output.finish()) {
+                terminal::note(format!("the commit stands, but {}", error.message()));
+            }
+            Ok(())
+        }
         Ok(()) => output.finish(),
         // Such a command's result is whole, and its exit code is part of the news.
         Err(reported @ Failure::Reported(_)) => match output.finish() {

@@ -129,7 +129,7 @@ fn detail(status: &DatasetStatus) -> Option<String> {
             )
         }
         (Health::Stale, _) => format!("no revision {when}, past max_lag"),
-        (Health::Outdated, _) => "its definition has changed since it was built".to_owned(),
+        (Health::Outdated, _) => "its head was not built by its present definition".to_owned(),
         (Health::Unbuilt, _) => "it has no version yet".to_owned(),
         _ => return None,
     })

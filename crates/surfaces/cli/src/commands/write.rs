@@ -2,7 +2,7 @@
 
 use std::{io, path::Path};
 
-use tenter::{Commit, CommitKind, FileInput, Lineage, Pick, ReadOptions};
+use tenter::{Commit, CommitKind, FileInput, Lineage, ReadOptions, Revision};
 use tenter_core::text::counted;
 
 use super::{Session, look::revision_listing};
@@ -34,18 +34,48 @@ impl Session<'_> {
     }
 
     pub(super) fn revert(self, id: &str, version: u64) -> Outcome {
-        let undone = self.store.revision(&self.caller, id, Pick::Latest)?;
         let commit = self.store.revert(&self.caller, id, version)?;
-        if commit.revision.dependencies != undone.dependencies {
-            terminal::note(format!(
-                "{id} is back on older inputs, and cannot be read together with them until it is \
-                 rebuilt or acknowledges the newer ones (see `tenter why`)"
-            ));
-        }
         self.committed(&commit)
     }
 
+    /// What is allowed, is seldom meant, and would otherwise show only in a later read.
+    fn surprises(&self, revision: &Revision) -> tenter::Result<Vec<String>> {
+        let (id, mut notes) = (&revision.data_id, Vec::new());
+        let log = self.store.log(&self.caller, id, Some(2))?;
+        let previous = log.iter().find(|logged| logged.revision + 1 == revision.revision);
+        for input in previous.iter().flat_map(|previous| &previous.dependencies) {
+            let name = &input.data_id;
+            notes.extend(match revision.input_version(name) {
+                None => Some(format!("{id} no longer records {name} as an input, so they are read together unchecked")),
+                Some(version) if version < input.version => Some(format!(
+                    "{id} is back on an older {name}, and cannot be read with it until it is rebuilt or acknowledges the newer"
+                )),
+                Some(_) => None,
+            });
+        }
+        if previous.is_some_and(|previous| previous.recipe.is_some()) {
+            notes.push(format!(
+                "`tenter run` built {id}; `tenter run --once --force` builds it from its SQL again"
+            ));
+        }
+        let is_served = || -> tenter::Result<bool> {
+            Ok(self
+                .store
+                .cut(&self.caller, &[id], None)?
+                .entry(id)
+                .is_some_and(|entry| entry.revision.revision >= revision.revision))
+        };
+        if !revision.dependencies.is_empty() && is_served() == Ok(false) {
+            notes.push(format!("the inputs of {id} disagree or form a cycle, so readers do not get this revision (see `tenter why`)"));
+        }
+        Ok(notes)
+    }
+
     fn committed(self, commit: &Commit) -> Outcome {
+        self.output.follows_commit = true;
+        if commit.kind != CommitKind::Unchanged {
+            self.surprises(&commit.revision).iter().flatten().for_each(terminal::note);
+        }
         match self.output.format {
             Format::Table => self.output.line(describe(commit)),
             Format::Json | Format::Jsonl => self.output.document(&commit.revision),

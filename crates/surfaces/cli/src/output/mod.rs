@@ -25,6 +25,8 @@ pub(crate) struct Output {
     pub(crate) format: Format,
     writer: BufWriter<Box<dyn Write + Send>>,
     is_terminal: bool,
+    /// Set once a commit stands. Failing after that would invite a retry that doubles it.
+    pub(crate) follows_commit: bool,
     /// A file is written beside its place and moved in at the end, so a failure spares the old one.
     draft: Option<(TempPath, PathBuf)>,
 }
@@ -37,6 +39,14 @@ impl Output {
             "feather" => Some(Format::Arrow),
             extension => Format::from_str(extension, true).ok(),
         };
+        let extension = path.and_then(Path::extension).and_then(|extension| extension.to_str());
+        if let (None, Some(unknown @ ("tsv" | "xls" | "xlsx" | "gz" | "zst" | "zip"))) =
+            (format, extension)
+        {
+            let error =
+                ErrorName::InvalidArgument.with(format!("no format writes a .{unknown} file"));
+            return Err(error.with_hint("use .csv, .json, .jsonl, .parquet or .arrow").into());
+        }
         let format = format.or_else(by_extension).unwrap_or(Format::Table);
         let is_terminal = path.is_none() && io::stdout().is_terminal();
         if is_terminal && matches!(format, Format::Parquet | Format::Arrow) {
@@ -52,7 +62,13 @@ impl Output {
             }
             None => (Box::new(io::stdout()), None),
         };
-        Ok(Self { format, writer: BufWriter::with_capacity(1 << 16, writer), is_terminal, draft })
+        Ok(Self {
+            format,
+            writer: BufWriter::with_capacity(1 << 16, writer),
+            is_terminal,
+            follows_commit: false,
+            draft,
+        })
     }
 
     /// One line of text for people.

@@ -109,6 +109,7 @@ impl Output {
     }
 
     fn parquet(&mut self, rows: Rows) -> Outcome {
+        let rows = rows.into_plain()?;
         let properties =
             WriterProperties::builder().set_compression(Compression::ZSTD(ZstdLevel::default()));
         let mut file = ArrowWriter::try_new(

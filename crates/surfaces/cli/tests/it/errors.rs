@@ -94,3 +94,23 @@ fn a_token_comes_from_the_flag_or_the_environment_and_is_never_printed() {
         assert!(!format!("{output:?}").contains(theirs.trim()));
     }
 }
+
+#[test]
+fn a_commit_whose_report_cannot_be_written_is_still_a_success() {
+    let project = Project::new("");
+    let ran = project.feed(&["publish", "t", "-", "-o", "/dev/full"], "n\n1");
+    assert!(ran.code == 0 && ran.stderr.starts_with("note: the commit stands"), "{ran:?}");
+    assert_eq!(project.json(&["log", "t"])[0]["revision"], 1);
+}
+
+#[test]
+fn lineage_that_is_dropped_rewound_or_circular_is_noted() {
+    let project = Project::new("");
+    let [old, new] =
+        ["n\n1", "n\n2"].map(|text| format!("raw@{}", project.publish("raw", text, &[])));
+    let made = format!("made@{}", project.publish("made", "n\n1", &["--input", &new]));
+    let note = |arguments: &[&str]| project.feed(arguments, "n\n3").stderr;
+    assert!(note(&["publish", "--input", &made, "raw", "-"]).contains("form a cycle"));
+    assert!(note(&["ack", "made", "--input", &old]).contains("back on an older raw"));
+    assert!(note(&["publish", "made", "-"]).contains("no longer records raw"));
+}
