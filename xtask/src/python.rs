@@ -42,15 +42,32 @@ impl Python {
         command
     }
 
-    /// [`Python::module`], with the build in `built` as the `tenter` that it finds.
+    /// [`Python::module`], with the build in `built` as the `tenter` command and package.
     pub(crate) fn module_using(&self, name: &str, built: &Path) -> Outcome<Command> {
         let inherited = env::var_os("PATH").unwrap_or_default();
         let path =
             [built.to_owned(), self.bin.clone()].into_iter().chain(env::split_paths(&inherited));
         let mut command = self.module(name);
-        command.env("PATH", env::join_paths(path)?).env_remove("TENTER_TOKEN");
+        command
+            .env("PATH", env::join_paths(path)?)
+            .env("PYTHONPATH", package(built)?)
+            .env_remove("TENTER_TOKEN");
         Ok(command)
     }
+}
+
+/// Lays out the package as a wheel would, around the module that the workspace's build made.
+/// Asking maturin would build that module a second time.
+fn package(built: &Path) -> Outcome<PathBuf> {
+    let (site, library) =
+        (built.join("site"), format!("lib_native.{}", env::consts::DLL_EXTENSION));
+    let _ = fs::remove_dir_all(&site);
+    fs::create_dir_all(site.join("tenter"))?;
+    for source in fs::read_dir("python/tenter")?.flatten().filter(|entry| entry.path().is_file()) {
+        fs::copy(source.path(), site.join("tenter").join(source.file_name()))?;
+    }
+    std::os::unix::fs::symlink(built.join(library), site.join("tenter/_native.abi3.so"))?;
+    Ok(site)
 }
 
 fn is_usable(python: &Path) -> bool {

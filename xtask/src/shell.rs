@@ -53,7 +53,9 @@ pub(crate) fn cache() -> Outcome<PathBuf> {
 
 /// Builds the whole workspace, so that one DataFusion serves all of it, and gives the output folder.
 pub(crate) fn build(release: bool) -> Outcome<PathBuf> {
-    run(cargo().args(["build", "--workspace", "--locked"]).args(release.then_some("--release")))?;
+    let targets: &[&str] =
+        if release { &["--release"] } else { &["--lib", "--bins", "--examples"] };
+    run(cargo().args(["build", "--workspace", "--locked"]).args(targets))?;
     let metadata = output(cargo().args(["metadata", "--format-version=1", "--no-deps"]))?;
     let metadata: serde_json::Value = serde_json::from_str(&metadata)?;
     let target = metadata["target_directory"].as_str().ok_or("cargo named no target directory")?;

@@ -1,8 +1,13 @@
 //! Keeps declared datasets up to date. It reaches the store only through the layout's ports.
 
+mod backfill;
+mod daemon;
 mod derivation;
 mod digest;
 mod pass;
+mod report;
+mod runner;
 
-pub use derivation::{Derivation, Outcome, Step, recipe_of};
-pub use pass::{Pass, Report};
+pub use derivation::{Derivation, Step, recipe_of};
+pub use report::{Outcome, Report};
+pub use runner::Runner;

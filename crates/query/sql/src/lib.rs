@@ -9,6 +9,7 @@ mod checks;
 mod diff;
 mod engine;
 mod errors;
+mod join;
 mod memory;
 mod query;
 mod scan;
@@ -18,6 +19,7 @@ mod using;
 
 pub use diff::Difference;
 pub use engine::{Engine, Table};
+pub use join::JoinSpec;
 pub use query::Query;
 
 /// A name as SQL that can only ever be that name.

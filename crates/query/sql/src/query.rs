@@ -161,7 +161,9 @@ impl VisitorMut for Names {
     /// `from t` by itself means all of its columns, and DataFusion would give none.
     fn pre_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<Error> {
         if select.projection.is_empty() {
-            select.projection.push(ast::SelectItem::Wildcard(ast::WildcardAdditionalOptions::default()));
+            select
+                .projection
+                .push(ast::SelectItem::Wildcard(ast::WildcardAdditionalOptions::default()));
         }
         ControlFlow::Continue(())
     }

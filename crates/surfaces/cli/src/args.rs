@@ -118,8 +118,26 @@ pub(crate) enum Command {
     },
     /// Print the paths of a version's parts, for other tools
     Files(OneVersion),
-    /// Bring the datasets that tenter.toml derives up to date
+    /// Keep the datasets that tenter.toml derives up to date, until stopped
     Run(Run),
+    /// Print one line for each cut, as it happens
+    Watch {
+        /// The datasets to read together
+        #[arg(value_name = "ID", required = true)]
+        ids: Vec<String>,
+    },
+    /// Print one line for each cut of an interval of the past
+    Replay {
+        /// The datasets to read together
+        #[arg(value_name = "ID", required = true)]
+        ids: Vec<String>,
+        /// Start with the cut known at TIME [default: before the first]
+        #[arg(long, value_name = "TIME", value_parser = time)]
+        from: Option<Timestamp>,
+        /// End just before TIME [default: now]
+        #[arg(long, value_name = "TIME", value_parser = time)]
+        to: Option<Timestamp>,
+    },
     /// Show what is behind or failing; exit 1 if anything is
     Status,
     /// Print a completion script
@@ -232,11 +250,17 @@ pub(crate) struct Run {
     #[arg(value_name = "ID")]
     pub(crate) ids: Vec<String>,
     /// Make one pass, and stop
-    #[arg(long, required = true)]
+    #[arg(long)]
     pub(crate) once: bool,
     /// Compute even where the inputs and the SQL are unchanged
     #[arg(long)]
     pub(crate) force: bool,
+    /// Derive new datasets over their inputs' history from TIME, and stop
+    #[arg(long, value_name = "TIME", value_parser = time, conflicts_with = "force")]
+    pub(crate) from: Option<Timestamp>,
+    /// End that history just before TIME [default: now]
+    #[arg(long, value_name = "TIME", value_parser = time, requires = "from")]
+    pub(crate) to: Option<Timestamp>,
 }
 
 fn worded(error: Error) -> String {

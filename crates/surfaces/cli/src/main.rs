@@ -4,6 +4,7 @@ mod args;
 mod commands;
 mod failure;
 mod output;
+mod signals;
 mod terminal;
 
 use std::{panic, process::ExitCode, sync::OnceLock};

@@ -2,12 +2,13 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use tenter_core::{DataId, ErrorName, Result};
-use tenter_run::{Derivation, Pass, Report, recipe_of};
+use tenter_core::{DataId, ErrorName, Result, Timestamp};
+use tenter_flow::{LogLevel, Stop};
+use tenter_run::{Derivation, Report, Runner, recipe_of};
 use tenter_sql::{Query, Table};
 use tenter_token::Admission;
 
-use crate::{Store, system::System};
+use crate::{Store, graph, system::System};
 
 /// Which declared datasets to run, and how.
 #[derive(Clone, Debug, Default)]
@@ -17,41 +18,77 @@ pub struct RunOptions {
     pub only: Vec<DataId>,
     /// Compute even where the inputs and the SQL are unchanged.
     pub force: bool,
+    /// Ends the run early. Work in hand is dropped, and commits nothing.
+    pub stop: Stop,
 }
 
 impl Store {
     /// Brings declared datasets up to date, once, telling `report` of each as it ends.
     ///
-    /// A dataset's failure is in its report. An error here means that nothing ran.
+    /// A dataset's failure is in its report, and is no error here.
     pub fn run_once(
         &self,
         admission: &Admission,
         options: &RunOptions,
-        mut report: impl FnMut(&Report),
-    ) -> Result<Vec<Report>> {
-        let is_selected = self.selection(admission, options)?;
-        let pass = Pass { store: &*self.versions, admission, clock: &System, force: options.force };
-        let (derivations, mut reports) = (self.derivations(), Vec::new());
-        pass.run(&derivations, is_selected, |ended| {
-            self.remember(&ended, &derivations[&ended.data_id]);
-            report(&ended);
-            reports.push(ended);
-        })?;
-        Ok(reports)
+        report: impl FnMut(&Report),
+    ) -> Result<()> {
+        let runner = self.runner(admission, options)?;
+        runner.pass(self.remembering(&runner, report))
     }
 
-    fn selection(
+    /// Keeps declared datasets up to date until `options.stop`. `log` is told of trouble that is no
+    /// one dataset's, such as an overrun of `align`.
+    pub fn keep_up(
         &self,
         admission: &Admission,
         options: &RunOptions,
-    ) -> Result<impl Fn(&DataId) -> bool + use<>> {
+        log: impl Fn(LogLevel, &str) + Send + Sync + 'static,
+        report: impl FnMut(&Report),
+    ) -> Result<()> {
+        let runner = self.runner(admission, options)?;
+        runner.keep_up(
+            &graph::real_time().stop(options.stop.clone()).log(log),
+            self.remembering(&runner, report),
+        )
+    }
+
+    /// Derives new datasets over their inputs' history in `[from, to)`, as imported revisions.
+    pub fn backfill(
+        &self,
+        admission: &Admission,
+        options: &RunOptions,
+        from: Timestamp,
+        to: Timestamp,
+        report: impl FnMut(&Report),
+    ) -> Result<()> {
+        let runner = self.runner(admission, options)?;
+        runner.backfill(from, to, self.remembering(&runner, report))
+    }
+
+    fn remembering(&self, runner: &Runner, mut report: impl FnMut(&Report)) -> impl FnMut(Report) {
+        move |ended| {
+            self.remember(&ended, &runner.declared[&ended.data_id]);
+            report(&ended);
+        }
+    }
+
+    fn runner(&self, admission: &Admission, options: &RunOptions) -> Result<Runner> {
         let only = self.ids(admission, &options.only)?;
         if let Some(id) = only.iter().find(|id| self.declared.sql_of(id).is_none()) {
             let error =
                 ErrorName::DatasetNotFound.with(format!("tenter.toml does not derive {id}"));
             return Err(error.with_hint("name a dataset whose block has `sql`"));
         }
-        Ok(move |id: &DataId| only.is_empty() || only.contains(id))
+        Ok(Runner {
+            store: self.versions.clone(),
+            admission: admission.clone(),
+            clock: Arc::new(System),
+            config: self.config(admission)?,
+            declared: Arc::new(self.derivations()),
+            only: only.into_iter().collect(),
+            force: options.force,
+            stop: options.stop.clone(),
+        })
     }
 
     pub(crate) fn derivations(&self) -> BTreeMap<DataId, Result<Derivation>> {

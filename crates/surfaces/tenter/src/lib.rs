@@ -59,6 +59,8 @@
 
 mod cut;
 mod derive;
+mod follow;
+pub mod graph;
 mod inspect;
 mod project;
 mod publish;
@@ -72,6 +74,7 @@ mod system;
 pub use arrow;
 pub use cut::{Cut, Why};
 pub use derive::RunOptions;
+pub use follow::{Delivery, Replay, Watch};
 pub use inspect::{DatasetInfo, DatasetSize};
 pub use project::{init, open};
 pub use publish::{FileInput, Lineage, PublishedFile};
@@ -86,6 +89,7 @@ pub use tenter_core::{
     resolver::{CutEntry, Explanation, Forest, Hold, Lag, Status},
 };
 pub use tenter_decode::{DateOrder, DecimalMark, FileFormat, Progress, ReadOptions};
+pub use tenter_flow::Stop;
 pub use tenter_layout::{Commit, CommitKind, Rows, schema::type_name};
 pub use tenter_run::{Outcome, Report};
 pub use tenter_sql::Difference;

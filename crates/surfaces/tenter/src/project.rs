@@ -12,6 +12,7 @@ use tenter_core::{
     Error, ErrorName, Result,
     declaration::{Declaration, Durability},
 };
+use tenter_notices::FileWatch;
 use tenter_objects::Directory;
 use tenter_store::Environment;
 use tenter_token::{Issuer, TrustedIssuers};
@@ -117,6 +118,7 @@ pub(crate) fn owner_token(directory: &Path) -> Result<String> {
 struct Project {
     directory: PathBuf,
     declared: Arc<Declaration>,
+    location: PathBuf,
     env: Environment,
 }
 
@@ -128,13 +130,17 @@ impl Project {
         let location =
             directory.join(store_path(declared.store.url.as_deref().unwrap_or(DEFAULT_STORE))?);
         let env =
-            environment(Arc::new(Directory::new(location, declared.store.durability)), &declared);
-        Ok(Self { directory: directory.to_owned(), declared, env })
+            environment(Arc::new(Directory::new(&location, declared.store.durability)), &declared);
+        Ok(Self { directory: directory.to_owned(), declared, location, env })
     }
 
     fn into_store(self, versions: tenter_store::Store) -> Store {
+        let (versions, root) =
+            (Arc::new(versions), fs::canonicalize(&self.location).unwrap_or(self.location));
         Store {
-            versions: Arc::new(versions),
+            location: root.display().to_string(),
+            notifier: Arc::new(FileWatch { root, store: versions.clone() }),
+            versions,
             declared: self.declared,
             run_state: Arc::new(Directory::new(self.directory.join(RUN_STATE), Durability::Os)),
             home: Home::Project(self.directory),

@@ -79,7 +79,7 @@ impl Store {
     ) -> Result<Commit> {
         let mut attempt = self.begin(admission, id, lineage)?;
         attempt.write(rows.into())?;
-        attempt.commit()
+        self.commit(attempt)
     }
 
     /// [`Store::publish`] for a file. Text takes its types from the dataset, once it has a schema.
@@ -102,7 +102,7 @@ impl Store {
             fixed.as_ref().map(|head| &**head.plain_schema()),
         )?;
         attempt.write(decoded.rows)?;
-        Ok(PublishedFile { commit: attempt.commit()?, notes: decoded.notes })
+        Ok(PublishedFile { commit: self.commit(attempt)?, notes: decoded.notes })
     }
 
     /// Records that the current version of `id` stands for these inputs. It writes no data.
@@ -112,7 +112,7 @@ impl Store {
         id: impl AsRef<str>,
         lineage: Lineage,
     ) -> Result<Commit> {
-        self.begin(admission, id, lineage)?.commit()
+        self.commit(self.begin(admission, id, lineage)?)
     }
 
     /// Publishes an earlier version's rows again, with the inputs that they stood for.
@@ -127,7 +127,12 @@ impl Store {
         let lineage = Lineage::new().inputs(earlier.dependencies.clone()).self_predecessor(version);
         let mut attempt = self.begin(admission, id, lineage)?;
         attempt.reuse(&earlier)?;
-        attempt.commit()
+        self.commit(attempt)
+    }
+
+    /// The notice goes only after the commit. Neither notifier here can fail to send.
+    fn commit(&self, attempt: Box<dyn Attempt + '_>) -> Result<Commit> {
+        attempt.commit().inspect(|commit| drop(self.notifier.send(&commit.revision)))
     }
 
     fn begin(

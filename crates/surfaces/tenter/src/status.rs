@@ -184,6 +184,7 @@ impl Store {
                     error: error.clone(),
                 })
             }
+            Outcome::Waiting(_) => return,
             _ => None,
         };
         let _ = self.run_state.delete(&key);

@@ -8,11 +8,13 @@ use std::{
 
 use tenter_core::{
     DataId, Error, ErrorName, Result,
-    declaration::{Declaration, SchemaRule},
+    declaration::{Compression, Declaration, PartFormat, SchemaRule},
+    follow::Notifier,
     ports::Objects,
     text::nearest,
 };
 use tenter_layout::{PartSettings, Rules, StoredVersion};
+use tenter_notices::MemoryNotices;
 use tenter_objects::Memory;
 use tenter_sql::Engine;
 use tenter_store::Environment;
@@ -30,6 +32,9 @@ pub struct Store {
     pub(crate) declared: Arc<Declaration>,
     /// What this machine knows of past runs. It is no part of the store.
     pub(crate) run_state: Arc<dyn Objects>,
+    pub(crate) notifier: Arc<dyn Notifier>,
+    /// Equal for two handles exactly when they share a store.
+    pub(crate) location: String,
     pub(crate) home: Home,
 }
 
@@ -42,16 +47,25 @@ pub(crate) enum Home {
 impl Store {
     /// A new store that lasts as long as a clone of it does. It mints its own owner's token.
     pub fn memory() -> Result<Self> {
+        Self::memory_under("")
+    }
+
+    #[doc(hidden)]
+    pub fn memory_under(prefix: &str) -> Result<Self> {
         let (issuer, declared) = (Issuer::generate(&System)?, Arc::<Declaration>::default());
-        let env = environment(Arc::new(Memory::default()), &declared);
+        let mut env = environment(Arc::new(Memory::default()), &declared);
+        // No other tool can reach these parts, so they take the form that is quickest to read.
+        (env.prefix, env.parts.format, env.parts.compression) =
+            (prefix.to_owned(), PartFormat::Arrow, Compression::None);
         let versions =
             tenter_store::Store::create(env, &TrustedIssuers::only(issuer.public_key()))?;
-        let home = Home::Memory { owner: versions.admit(&issuer.mint_owner(&System)?)? };
         Ok(Self {
+            home: Home::Memory { owner: versions.admit(&issuer.mint_owner(&System)?)? },
             versions: Arc::new(versions),
             declared,
             run_state: Arc::new(Memory::default()),
-            home,
+            notifier: Arc::new(MemoryNotices::default()),
+            location: format!("memory:{}", issuer.public_key()),
         })
     }
 
@@ -150,7 +164,7 @@ pub(crate) fn environment(objects: Arc<dyn Objects>, declared: &Arc<Declaration>
     }
 }
 
-fn engine(declared: &Declaration) -> Engine {
+pub(crate) fn engine(declared: &Declaration) -> Engine {
     Engine { memory_limit_bytes: declared.sql.memory_limit_bytes }
 }
 

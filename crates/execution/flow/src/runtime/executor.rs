@@ -41,10 +41,14 @@ impl Graph {
             }
         };
         let end = run.end.unwrap_or(Timestamp::from_micros(i64::MAX));
-        match &run.clock {
+        let ended = match &run.clock {
             None => simulate(&mut engine, start, end, &mut should_stop),
             Some(clock) => follow_clock(&mut engine, &**clock, start, end, &mut should_stop),
-        }
+        };
+        // A node that gave up its work because of a stop has not failed.
+        ended.or_else(
+            |error| if error.name() == ErrorName::Interrupted { Ok(()) } else { Err(error) },
+        )
     }
 }
 

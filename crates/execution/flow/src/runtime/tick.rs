@@ -3,9 +3,13 @@
 use std::{any::type_name, sync::Arc};
 
 use tenter_core::{Error, Result, Timestamp};
+use tenter_layout::Rows;
 
 use super::{Run, Waker, doorbell::Doorbell};
-use crate::wiring::{Edge, Input, Port, Value, miswired};
+use crate::{
+    Frame,
+    wiring::{Edge, Input, Port, Value, miswired},
+};
 
 #[derive(Default)]
 pub(super) struct Series {
@@ -72,6 +76,11 @@ impl Tick<'_> {
     /// Has the node evaluated again at `time`, in place of any earlier such request.
     pub fn wake_at(&mut self, time: Timestamp) {
         self.requests.wake_at = Some(time);
+    }
+
+    /// Reads all of `rows`, giving up if the run is asked to stop meanwhile.
+    pub fn collect(&self, rows: Rows) -> Result<Frame> {
+        Frame::collect(self.run.stop.guard(rows))
     }
 
     /// Ends the run after this cycle.

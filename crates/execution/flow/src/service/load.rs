@@ -25,10 +25,7 @@ impl Load {
 
     fn load(&self, revision: &Arc<Revision>, tick: &Tick<'_>) -> Result<Frame> {
         let stored = self.config.store.open(&self.config.admission, revision)?;
-        // Asking costs more than a small Frame does.
-        let is_large = stored.contents().memory_bytes > 1 << 20;
-        let rows = if is_large { tick.run().stop.guard(stored.rows()?) } else { stored.rows()? };
-        Ok(Frame::collect(rows)?.delivered_as(revision))
+        Ok(tick.collect(stored.rows()?)?.delivered_as(revision))
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod cut;
 mod demo;
+mod follow;
 mod lineage;
 mod look;
 mod read;
@@ -82,6 +83,8 @@ fn dispatch(command: Command, token: Option<&str>, output: &mut Output) -> Outco
         Command::Files(which) => session(output)?.files(&which),
         Command::Lineage { id, mermaid } => session(output)?.lineage(id.as_deref(), mermaid),
         Command::Run(run) => session(output)?.run(run),
+        Command::Watch { ids } => session(output)?.watch(&ids),
+        Command::Replay { ids, from, to } => session(output)?.replay(&ids, from, to),
         Command::Status => session(output)?.status(),
     }
 }

@@ -1,8 +1,9 @@
 //! `run` and `status`.
 
-use serde_json::{Value, json};
+use serde_json::json;
 use tenter::{
-    CommitKind, DataId, DatasetStatus, ErrorKind, Health, Outcome as Ending, Report, RunOptions,
+    DataId, DatasetStatus, ErrorKind, Health, Outcome as Ending, Report, RunOptions,
+    graph::LogLevel,
 };
 use tenter_core::text::listed;
 
@@ -11,43 +12,56 @@ use crate::{
     args::{Format, Run},
     failure::{Failure, Outcome},
     output::Listing,
+    signals::stop_on_signal,
     terminal::{self, Activity},
 };
+
+const NOTHING_DECLARED: &str = "tenter.toml derives no dataset; give one a block with `sql`";
 
 impl Session<'_> {
     pub(super) fn run(self, run: Run) -> Outcome {
         let mut options = RunOptions::default();
         options.only = run.ids.iter().map(DataId::new).collect::<Result<_, _>>()?;
         options.force = run.force;
-        let (activity, mut printed) = (Activity::spinner("running"), Ok(()));
-        let reports = self.store.run_once(&self.caller, &options, |report| {
+        options.stop = stop_on_signal()?;
+        if !run.once && run.from.is_none() {
+            return self.keep_up(&options);
+        }
+        let (activity, mut printed, mut reports) =
+            (Activity::spinner("running"), Ok(()), Vec::new());
+        let tell = |report: &Report| {
             activity.pause(|| {
                 if self.output.format == Format::Table && printed.is_ok() {
                     printed = self.output.line(summary(report)).and_then(|()| self.output.flush());
                 }
                 failure(report).into_iter().for_each(terminal::error);
             });
-        })?;
+            reports.push(report.clone());
+        };
+        match run.from {
+            Some(from) => self.store.backfill(
+                &self.caller,
+                &options,
+                from,
+                run.to.unwrap_or_else(tenter::now),
+                tell,
+            ),
+            None => self.store.run_once(&self.caller, &options, tell),
+        }?;
         drop(activity);
         if reports.is_empty() {
-            terminal::note("tenter.toml derives no dataset; give one a block with `sql`");
+            terminal::note(NOTHING_DECLARED);
         }
         if self.output.format != Format::Table {
-            let documents: Vec<_> = reports.iter().map(report_document).collect();
-            let row = |d: &Value| {
-                [
-                    &d["data_id"],
-                    &d["outcome"],
-                    &d["revision"]["revision"],
-                    &d["revision"]["output_version"],
-                    &d["error"]["name"],
-                ]
-                .map(Value::clone)
+            let row = |Report { data_id, outcome, .. }: &Report| {
+                let (revision, version) =
+                    outcome.revision().map(|r| (r.revision, r.output_version)).unzip();
+                [json!(data_id), json!(outcome.as_str()), json!(revision), json!(version)]
             };
-            let columns = ["dataset", "outcome", "revision", "version", "error"];
+            let columns = ["dataset", "outcome", "revision", "version"];
             printed = self
                 .output
-                .list(&documents, Listing { columns, rows: documents.iter().map(row).collect() });
+                .list(&reports, Listing { columns, rows: reports.iter().map(row).collect() });
         }
         // A retry is worth it only if it could mend every failure.
         let kinds = || reports.iter().filter_map(failure).map(|error| error.name().kind());
@@ -57,6 +71,37 @@ impl Session<'_> {
                 Err(Failure::Reported(ErrorKind::Transient))
             }
             Some(_) => Err(Failure::Reported(ErrorKind::Refused)),
+        }
+    }
+
+    /// Its output is only a log, so it keeps building if no one reads that.
+    fn keep_up(self, options: &RunOptions) -> Outcome {
+        self.output.start_streaming()?;
+        let log = |level, line: &str| {
+            // A dataset's own report already says why it has no cut.
+            if level == LogLevel::Warning && !line.starts_with("resolution.") {
+                terminal::note(line);
+            }
+        };
+        let mut is_any_declared = false;
+        self.store.keep_up(&self.caller, options, log, |report| {
+            is_any_declared = true;
+            let printed = if self.output.is_json() {
+                self.output.document(report)
+            } else {
+                self.output.line(summary(report))
+            };
+            let _ = printed.and_then(|()| self.output.flush());
+            failure(report).into_iter().for_each(terminal::error);
+        })?;
+        // Unasked, it ends only if no definition could be run at all.
+        match (options.stop.is_requested(), is_any_declared) {
+            (true, _) => Ok(()),
+            (false, true) => Err(Failure::Reported(ErrorKind::Refused)),
+            (false, false) => {
+                terminal::note(NOTHING_DECLARED);
+                Ok(())
+            }
         }
     }
 
@@ -85,36 +130,13 @@ fn failure(report: &Report) -> Option<&tenter::Error> {
     }
 }
 
-fn outcome_word(outcome: &Ending) -> &'static str {
-    match outcome {
-        Ending::Computed(commit) => match commit.kind {
-            CommitKind::Published { .. } => "published",
-            CommitKind::Acknowledged => "acknowledged",
-            _ => "unchanged",
-        },
-        Ending::Current(_) => "current",
-        Ending::Held(_) => "held",
-        _ => "failed",
-    }
-}
-
 fn summary(Report { data_id, outcome, .. }: &Report) -> String {
     match outcome {
         Ending::Computed(commit) => describe(commit),
         Ending::Held(upstream) => format!("held {data_id}: {upstream} failed"),
-        _ => format!("{} {data_id}", outcome_word(outcome)),
+        Ending::Waiting(reason) => format!("waiting {}", reason.message()),
+        _ => format!("{} {data_id}", outcome.as_str()),
     }
-}
-
-fn report_document(report: &Report) -> Value {
-    let held_by = if let Ending::Held(upstream) = &report.outcome { Some(upstream) } else { None };
-    json!({
-        "data_id": report.data_id,
-        "outcome": outcome_word(&report.outcome),
-        "revision": report.outcome.revision(),
-        "held_by": held_by,
-        "error": failure(report),
-    })
 }
 
 fn detail(status: &DatasetStatus) -> Option<String> {

@@ -90,6 +90,23 @@ impl Output {
         matches!(self.format, Format::Json | Format::Jsonl)
     }
 
+    /// Readies the output for a command that prints as it goes, and may never end.
+    pub(crate) fn start_streaming(&mut self) -> Outcome {
+        if !matches!(self.format, Format::Table | Format::Json | Format::Jsonl) {
+            let error = ErrorName::InvalidArgument
+                .with("this command prints as it goes, which that format cannot");
+            return Err(error.with_hint("use --format table or --format jsonl").into());
+        }
+        self.move_into_place()
+    }
+
+    fn move_into_place(&mut self) -> Outcome {
+        if let Some((draft, path)) = self.draft.take() {
+            draft.persist(&path).map_err(|cause| Error::from_io(&cause.error, path.display()))?;
+        }
+        Ok(())
+    }
+
     /// Keeps results and notes in order where stdout and stderr meet.
     pub(crate) fn flush(&mut self) -> Outcome {
         Ok(self.writer.flush()?)
@@ -97,10 +114,7 @@ impl Output {
 
     pub(crate) fn finish(mut self) -> Outcome {
         self.flush()?;
-        if let Some((draft, path)) = self.draft {
-            draft.persist(&path).map_err(|cause| Error::from_io(&cause.error, path.display()))?;
-        }
-        Ok(())
+        self.move_into_place()
     }
 }
 

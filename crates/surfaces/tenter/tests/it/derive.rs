@@ -33,7 +33,9 @@ impl Project {
     fn run_with(&self, change: impl FnOnce(&mut RunOptions)) -> String {
         let mut options = RunOptions::default();
         change(&mut options);
-        words(&self.store.run_once(&self.owner, &options, |_| {}).unwrap())
+        let mut reports = Vec::new();
+        self.store.run_once(&self.owner, &options, |report| reports.push(report.clone())).unwrap();
+        words(&reports)
     }
 
     fn run(&self) -> String {

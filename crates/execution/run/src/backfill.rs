@@ -1,0 +1,95 @@
+//! Derives new datasets over their inputs' history, as if they had been running then.
+
+use std::{cell::RefCell, sync::mpsc};
+
+use tenter_core::{DataId, ErrorName, Result, Timestamp};
+use tenter_flow::{Graph, Run};
+
+use crate::{Derivation, Outcome, Report, Runner, daemon::run_reporting, runner::When};
+
+impl Runner {
+    /// Gives each dataset an imported revision for each cut of its inputs in `[from, to)`.
+    ///
+    /// Each has a simulation of its own, in order, so that it replays what the earlier ones wrote.
+    pub fn backfill(
+        &self,
+        from: Timestamp,
+        to: Timestamp,
+        report: impl FnMut(Report),
+    ) -> Result<()> {
+        if to <= from {
+            return Err(ErrorName::InvalidArgument
+                .with(format!("the interval ends at {to}, which is not after {from}")));
+        }
+        let run = Run::by_clock(None).start(from).end(to).stop(self.stop.clone());
+        let report = RefCell::new(report);
+        let tell =
+            |id: &DataId, outcome| report.borrow_mut()(Report { data_id: id.clone(), outcome });
+        let build = |derivation: &Derivation| {
+            let (id, mut is_told) = (&derivation.id, false);
+            self.replay_into(derivation, &run, |report| {
+                is_told = true;
+                tell(id, report.outcome);
+            })?;
+            self.stop.check()?;
+            match self.store.head(id)? {
+                Some(_) if is_told => {}
+                Some(head) => tell(id, Outcome::Current(head)),
+                None => {
+                    let error = ErrorName::CutPending
+                        .with(format!("{id}: its inputs have no cut from {from} to {to}"));
+                    return Err(
+                        error.with_hint("`tenter log ID` shows when each input became known")
+                    );
+                }
+            }
+            Ok(())
+        };
+        self.in_order(&self.order()?, build, tell)
+    }
+
+    fn replay_into(
+        &self,
+        derivation: &Derivation,
+        run: &Run,
+        report: impl FnMut(Report),
+    ) -> Result<()> {
+        let id = &derivation.id;
+        if self.store.head(id)?.is_some_and(|head| head.recorded_at.is_none()) {
+            // Unless it was asked for by name, a dataset that is already live is just an input.
+            return match self.only.contains(id) {
+                true => Err(ErrorName::BackdateRefused
+                    .with(format!(
+                        "{id} already has an ordinary revision, so it can get no earlier ones"
+                    ))
+                    .with_hint("declare the same SQL under a new id")),
+                false => Ok(()),
+            };
+        }
+        let (mut graph, (reports, arrivals)) = (Graph::new(), mpsc::sync_channel(0));
+        graph.register(self.config.clone())?;
+        let cuts = graph.service(tenter_flow::DEFAULT_PATH).follow(derivation.floors(None));
+        let (runner, derivation) = (self.clone(), derivation.clone());
+        graph.sink("backfill", [cuts.into()], move |tick| {
+            let (head, time) = (runner.store.head(&derivation.id)?, tick.time());
+            // An interrupted backfill picks up where it stopped.
+            if head.as_ref().is_some_and(|head| head.as_of >= time) {
+                return Ok(());
+            }
+            match runner.build(&derivation, head, &tick.value(cuts)?.forests, When::Past(time)) {
+                Ok(Outcome::Current(_)) => {}
+                Ok(outcome) => {
+                    drop(reports.send(Report { data_id: derivation.id.clone(), outcome }))
+                }
+                Err(error)
+                    if matches!(
+                        error.name(),
+                        ErrorName::CutPending | ErrorName::CutAmbiguous | ErrorName::CutCyclic
+                    ) => {}
+                Err(error) => return Err(error.at(format_args!("as of {time}"))),
+            }
+            Ok(())
+        })?;
+        run_reporting(graph, run, &arrivals, report)
+    }
+}

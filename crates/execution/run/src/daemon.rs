@@ -1,0 +1,129 @@
+//! Keeps declared datasets up to date, as one real-time graph.
+
+use std::{
+    sync::{Arc, mpsc},
+    thread,
+    time::Duration,
+};
+
+use tenter_core::{Error, ErrorKind, ErrorName, Result, Revision, follow::Update};
+use tenter_flow::{Graph, Port, Run, Tick};
+use tenter_layout::CommitKind;
+
+use crate::{Derivation, Outcome, Report, Runner, runner::When};
+
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+const LONGEST_RETRY: Duration = Duration::from_secs(60);
+
+/// Planning a statement recurses over its expressions.
+const STACK_BYTES: usize = 16 << 20;
+
+pub(crate) type Reports = mpsc::SyncSender<Report>;
+
+impl Runner {
+    /// Builds each dataset whenever its inputs' cut moves, until `run` is stopped.
+    pub fn keep_up(&self, run: &Run, mut report: impl FnMut(Report)) -> Result<()> {
+        let (reports, arrivals) = mpsc::sync_channel(0);
+        let mut graph = Graph::new();
+        for id in self.order()? {
+            match &self.declared[&id] {
+                Ok(derivation) => self.wire(&mut graph, derivation, reports.clone())?,
+                Err(error) => {
+                    report(Report { data_id: id, outcome: Outcome::Failed(error.clone()) })
+                }
+            }
+        }
+        drop(reports);
+        run_reporting(graph, run, &arrivals, report)
+    }
+
+    /// Each dataset has a service of its own. With a shared cut, one that reads a source and that
+    /// source's child would hold the source back from the child.
+    fn wire(&self, graph: &mut Graph, derivation: &Derivation, reports: Reports) -> Result<()> {
+        let path = derivation.id.as_str();
+        graph.service(path).register(self.config.clone())?;
+        let head = self.store.head(&derivation.id).ok().flatten();
+        let cuts = graph.service(path).follow(derivation.floors(head.as_ref()));
+        let mut builder = Builder {
+            runner: self.clone(),
+            derivation: derivation.clone(),
+            cuts,
+            reports,
+            retry: None,
+        };
+        let accepted = graph
+            .node_with_state(path, [cuts.into()], move |(): &mut (), tick| builder.step(tick))?;
+        graph.service(path).announce(accepted);
+        Ok(())
+    }
+}
+
+/// Runs `graph` on a thread of its own, so that `report` can borrow from its caller.
+pub(crate) fn run_reporting(
+    graph: Graph,
+    run: &Run,
+    arrivals: &mpsc::Receiver<Report>,
+    report: impl FnMut(Report),
+) -> Result<()> {
+    thread::scope(|scope| {
+        let builder = thread::Builder::new().name("tenter-run".to_owned()).stack_size(STACK_BYTES);
+        let running = builder
+            .spawn_scoped(scope, || graph.run(run))
+            .map_err(|cause| Error::from_io(&cause, "cannot start the run"))?;
+        arrivals.iter().for_each(report);
+        running.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}
+
+struct Builder {
+    runner: Runner,
+    derivation: Derivation,
+    cuts: Port<Update>,
+    reports: Reports,
+    /// The last wait, while a failure that may pass is being retried.
+    retry: Option<Duration>,
+}
+
+impl Builder {
+    /// A failure is reported and never raised, so that it holds only this dataset's descendants.
+    fn step(&mut self, tick: &mut Tick<'_>) -> Result<Option<Vec<Arc<Revision>>>> {
+        if !tick.ticked(self.cuts) && self.retry.is_none() {
+            return Ok(None);
+        }
+        let (id, forests) = (&self.derivation.id, &tick.value(self.cuts)?.forests);
+        let built = self
+            .runner
+            .store
+            .head(id)
+            .and_then(|head| self.runner.build(&self.derivation, head, forests, When::Now));
+        let waited = self.retry.take();
+        let outcome = match built {
+            Ok(outcome) => {
+                self.runner.force = false;
+                outcome
+            }
+            Err(error) => match error.name() {
+                ErrorName::Interrupted => return Err(error),
+                ErrorName::CutPending | ErrorName::CutAmbiguous | ErrorName::CutCyclic => {
+                    Outcome::Waiting(error)
+                }
+                name => {
+                    if name.kind() == ErrorKind::Transient || name == ErrorName::DiskFull {
+                        let wait = *self.retry.insert(
+                            waited.map_or(FIRST_RETRY, |wait| (wait * 2).min(LONGEST_RETRY)),
+                        );
+                        tick.wake_at(self.runner.clock.now().plus(wait));
+                    }
+                    Outcome::Failed(error)
+                }
+            },
+        };
+        // A head that was already current is advertised too: its notice may never have been sent.
+        let is_repeat =
+            matches!(&outcome, Outcome::Computed(commit) if commit.kind == CommitKind::Unchanged);
+        let accepted =
+            outcome.revision().filter(|_| !is_repeat).map(|revision| vec![Arc::clone(revision)]);
+        let _ = self.reports.send(Report { data_id: id.clone(), outcome });
+        Ok(accepted)
+    }
+}

@@ -1,0 +1,73 @@
+use std::sync::Arc;
+
+use serde::{Serialize, Serializer, ser::SerializeStruct};
+use tenter_core::{DataId, Error, Revision};
+use tenter_layout::{Commit, CommitKind};
+
+/// What became of one dataset in a run.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Report {
+    /// The dataset.
+    pub data_id: DataId,
+    /// What became of it.
+    pub outcome: Outcome,
+}
+
+/// What became of one declared dataset.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Outcome {
+    /// It was computed, and that gave a new version, an acknowledgement, or no change.
+    Computed(Commit),
+    /// Its inputs and its definition are those of this head, so nothing was computed.
+    Current(Arc<Revision>),
+    /// Its inputs have no cut, for this reason. A daemon builds it once they have.
+    Waiting(Error),
+    /// It failed, and nothing was committed.
+    Failed(Error),
+    /// It was not tried, because this dataset upstream failed.
+    Held(DataId),
+}
+
+impl Outcome {
+    /// The dataset's head afterwards, if it is up to date.
+    pub fn revision(&self) -> Option<&Arc<Revision>> {
+        match self {
+            Self::Computed(Commit { revision, .. }) | Self::Current(revision) => Some(revision),
+            Self::Waiting(_) | Self::Failed(_) | Self::Held(_) => None,
+        }
+    }
+
+    /// The word by which output names it.
+    pub fn as_str(&self) -> &'static str {
+        match self {
+            Self::Computed(commit) => match commit.kind {
+                CommitKind::Published { .. } => "published",
+                CommitKind::Acknowledged => "acknowledged",
+                _ => "unchanged",
+            },
+            Self::Current(_) => "current",
+            Self::Waiting(_) => "waiting",
+            Self::Failed(_) => "failed",
+            Self::Held(_) => "held",
+        }
+    }
+}
+
+impl Serialize for Report {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let (held_by, error) = match &self.outcome {
+            Outcome::Held(upstream) => (Some(upstream), None),
+            Outcome::Waiting(error) | Outcome::Failed(error) => (None, Some(error)),
+            _ => (None, None),
+        };
+        let mut report = serializer.serialize_struct("Report", 5)?;
+        report.serialize_field("data_id", &self.data_id)?;
+        report.serialize_field("outcome", self.outcome.as_str())?;
+        report.serialize_field("revision", &self.outcome.revision())?;
+        report.serialize_field("held_by", &held_by)?;
+        report.serialize_field("error", &error)?;
+        report.end()
+    }
+}

@@ -1,0 +1,130 @@
+//! Builds one declared dataset from one cut. A pass, the daemon and a backfill all come here.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use tenter_core::{
+    DataId, ErrorName, Result, Revision, Timestamp, declaration::dependency_order, ports::Clock,
+    resolver::Forest,
+};
+use tenter_flow::{FabricConfig, Stop};
+use tenter_layout::{Provenance, Versions};
+use tenter_token::Admission;
+
+use crate::{Derivation, Outcome, digest::same_rows};
+
+#[derive(Clone)]
+pub struct Runner {
+    pub store: Arc<dyn Versions>,
+    pub admission: Admission,
+    pub clock: Arc<dyn Clock>,
+    /// The same store, for the graphs that follow it.
+    pub config: FabricConfig,
+    /// A definition that did not compile fails by itself.
+    pub declared: Arc<BTreeMap<DataId, Result<Derivation>>>,
+    /// Empty means all.
+    pub only: BTreeSet<DataId>,
+    /// Compute even where the inputs and the definition are unchanged.
+    pub force: bool,
+    pub stop: Stop,
+}
+
+/// When a result counts as made.
+#[derive(Clone, Copy)]
+pub(crate) enum When {
+    Now,
+    Past(Timestamp),
+}
+
+impl Runner {
+    pub(crate) fn inputs_of(&self, id: &DataId) -> &[DataId] {
+        self.declared[id].as_ref().map_or(&[], |derivation| &derivation.inputs)
+    }
+
+    /// The chosen datasets, each after its inputs. A cycle anywhere stops everything.
+    pub(crate) fn order(&self) -> Result<Vec<DataId>> {
+        let inputs = self.declared.keys().map(|id| (id.clone(), self.inputs_of(id).to_vec()));
+        let mut order = dependency_order(&inputs.collect())?;
+        order.retain(|id| self.only.is_empty() || self.only.contains(id));
+        Ok(order)
+    }
+
+    /// Gives each dataset to `build` in turn, except the descendants of one that failed.
+    pub(crate) fn in_order(
+        &self,
+        order: &[DataId],
+        mut build: impl FnMut(&Derivation) -> Result<()>,
+        mut refuse: impl FnMut(&DataId, Outcome),
+    ) -> Result<()> {
+        let mut blamed: HashMap<&DataId, &DataId> = HashMap::new();
+        for id in order {
+            if let Some(&upstream) = self.inputs_of(id).iter().find_map(|input| blamed.get(input)) {
+                blamed.insert(id, upstream);
+                refuse(id, Outcome::Held(upstream.clone()));
+                continue;
+            }
+            match self.declared[id].as_ref().map_err(Clone::clone).and_then(&mut build) {
+                Err(error) if error.name() == ErrorName::Interrupted => return Err(error),
+                Err(error) => {
+                    blamed.insert(id, id);
+                    refuse(id, Outcome::Failed(error));
+                }
+                Ok(()) => self.stop.check()?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes the revision after `head` from the roots of `forests`, unless `head` has seen them.
+    pub(crate) fn build(
+        &self,
+        derivation: &Derivation,
+        head: Option<Arc<Revision>>,
+        forests: &[Forest],
+        when: When,
+    ) -> Result<Outcome> {
+        let (id, store, admission) = (&derivation.id, &*self.store, &self.admission);
+        if let Some(error) = forests.iter().find_map(|forest| forest.error.clone()) {
+            return Err(error.at(id));
+        }
+        let roots = forests.iter().flat_map(Forest::root_entries);
+        let inputs: BTreeMap<_, _> = roots.map(|root| (root.data_id(), &root.revision)).collect();
+        let provenance = Provenance {
+            inputs: inputs.values().map(|input| input.as_input()).collect(),
+            recipe: Some(derivation.recipe.clone()),
+            backdate: if let When::Past(time) = when { Some(time) } else { None },
+            ..Provenance::default()
+        };
+        if let Some(head) = &head {
+            let is_same =
+                (&head.recipe, &head.dependencies) == (&provenance.recipe, &provenance.inputs);
+            // Another runner has got further.
+            let is_ahead = provenance
+                .inputs
+                .iter()
+                .any(|input| head.input_version(&input.data_id) > Some(input.version));
+            if is_ahead || (is_same && !self.force) {
+                return Ok(Outcome::Current(Arc::clone(head)));
+            }
+        }
+        let time = provenance.backdate.unwrap_or_else(|| self.clock.now());
+        let mut attempt = store.begin(admission, id, provenance)?;
+        if attempt.head() != head.as_ref() {
+            return Err(
+                ErrorName::PublicationLost.with(format!("{id}: another writer built it first"))
+            );
+        }
+        let open = |(&id, input): (&&DataId, &&Arc<Revision>)| {
+            Ok((id.clone(), store.open(admission, input)?))
+        };
+        let rows = (derivation.step)(inputs.iter().map(open).collect::<Result<_>>()?, time);
+        let output = attempt.write(self.stop.guard(rows.map_err(|error| error.at(id))?))?;
+        let previous = head.and_then(|head| store.open(admission, &head).ok());
+        if previous.is_some_and(|previous| same_rows(&previous, &output, derivation.is_ordered)) {
+            attempt.discard();
+        }
+        attempt.commit().map(Outcome::Computed)
+    }
+}

@@ -1,0 +1,91 @@
+//! Joins two tables by name, in a fixed order.
+
+use std::sync::Arc;
+
+use arrow::{
+    array::{RecordBatch, UInt64Array},
+    datatypes::{DataType, Field, Schema},
+};
+use tenter_core::{DataId, ErrorName, Result, Timestamp};
+use tenter_layout::Rows;
+
+use crate::{Engine, Query, Table};
+
+pub struct JoinSpec<'a> {
+    pub on: &'a [String],
+    /// What stands before `join` in SQL.
+    pub keyword: &'static str,
+    pub keeps_right: bool,
+    pub suffix: &'a str,
+}
+
+impl Engine {
+    pub fn join(&self, left: Rows, right: Rows, spec: &JoinSpec<'_>) -> Result<Rows> {
+        let (ours, theirs) = (Arc::clone(left.schema()), Arc::clone(right.schema()));
+        let place = |schema: &Schema, side: &str, key: &str| {
+            let missing = || {
+                ErrorName::SchemaMismatch
+                    .with(format!("the join's {side} side has no column {key:?}"))
+            };
+            schema
+                .index_of(key)
+                .map_err(|_| missing().with_hint("join on a column that both sides have"))
+        };
+        let keys = spec
+            .on
+            .iter()
+            .map(|key| Ok((place(&ours, "left", key)?, place(&theirs, "right", key)?)));
+        let keys: Vec<(usize, usize)> = keys.collect::<Result<_>>()?;
+
+        // Columns go by their place, so that no name can act as SQL or collide with another.
+        let (mut names, mut values) = (Vec::new(), Vec::new());
+        for (place, field) in ours.fields().iter().enumerate() {
+            names.push(field.name().clone());
+            values.push(match keys.iter().find(|key| key.0 == place) {
+                Some((_, other)) if matches!(spec.keyword, "right" | "full") => {
+                    format!("coalesce(l.c{place}, r.c{other})")
+                }
+                _ => format!("l.c{place}"),
+            });
+        }
+        for (place, field) in theirs.fields().iter().enumerate() {
+            if spec.keeps_right && keys.iter().all(|key| key.1 != place) {
+                let suffix = if ours.index_of(field.name()).is_ok() { spec.suffix } else { "" };
+                names.push(format!("{}{suffix}", field.name()));
+                values.push(format!("r.c{place}"));
+            }
+        }
+        let matches: Vec<_> = keys.iter().map(|(a, b)| format!("l.c{a} = r.c{b}")).collect();
+        let order = if spec.keeps_right { "l.place, r.place" } else { "l.place" };
+        let sql = format!(
+            "select {} from l {} join r on {} order by {order}",
+            values.join(", "),
+            spec.keyword,
+            matches.join(" and ")
+        );
+        let tables = [(DataId::new("l")?, numbered(left)?), (DataId::new("r")?, numbered(right)?)];
+        Ok(self.run(&Query::parse(&sql)?, tables.into(), Timestamp::from_micros(0))?.renamed(names))
+    }
+}
+
+/// The columns as `c0`, `c1`…, and then each row's `place`.
+fn numbered(rows: Rows) -> Result<Table> {
+    let columns = rows.schema().fields().iter().enumerate();
+    let fields = columns
+        .map(|(place, field)| Field::new(format!("c{place}"), field.data_type().clone(), true));
+    let schema = Arc::new(Schema::new(Vec::from_iter(fields.chain([Field::new(
+        "place",
+        DataType::UInt64,
+        false,
+    )]))));
+    let mut seen = 0;
+    let batches = rows.map(|batch| {
+        let (_, mut columns, count) = batch?.into_parts();
+        columns.push(Arc::new(UInt64Array::from_iter_values(seen..seen + count as u64)));
+        seen += count as u64;
+        RecordBatch::try_new(Arc::clone(&schema), columns)
+            .map_err(|cause| ErrorName::Internal.with(cause.to_string()))
+    });
+    let batches = batches.collect::<Result<_>>()?;
+    Ok(Table::InMemory(schema, batches))
+}

@@ -1,0 +1,61 @@
+//! `tenter._native`. It only translates: the public Python API is in `python/tenter`.
+//!
+//! Times cross as microseconds, and small documents as JSON text.
+
+mod cuts;
+mod errors;
+mod frames;
+mod graph;
+mod signals;
+mod store;
+
+use pyo3::prelude::*;
+use serde::Serialize;
+use tenter::{ErrorName, Revision, Timestamp};
+use tenter_core::codec;
+
+use crate::errors::Raise;
+
+fn json(document: &impl Serialize) -> PyResult<String> {
+    serde_json::to_string(document)
+        .map_err(|cause| ErrorName::Internal.with(cause.to_string()))
+        .raise()
+}
+
+/// Checks a revision document by the store's own rules, and gives it in its stored spelling.
+#[pyfunction]
+fn canonical_revision(document: &[u8]) -> PyResult<Vec<u8>> {
+    codec::decode::<Revision>(document).and_then(|revision| codec::encode(&revision)).raise()
+}
+
+#[pyfunction]
+fn parse_time(text: &str) -> PyResult<i64> {
+    Timestamp::parse(text, tenter::now()).map(Timestamp::micros).raise()
+}
+
+#[pyfunction]
+fn parse_duration(text: &str) -> PyResult<u128> {
+    tenter_core::time::parse_duration(text).map(|span| span.as_micros()).raise()
+}
+
+#[pyfunction]
+fn error_names() -> Vec<&'static str> {
+    ErrorName::ALL.iter().map(|name| name.as_str()).collect()
+}
+
+#[pymodule]
+mod _native {
+    #[pymodule_export]
+    use super::{
+        canonical_revision,
+        cuts::{Cut, Replay, Watch},
+        error_names,
+        frames::Frame,
+        graph::{Config, Diagnostics, Graph, Handle, Port, Pusher},
+        parse_duration, parse_time,
+        store::Store,
+    };
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+}

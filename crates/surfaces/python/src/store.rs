@@ -1,0 +1,243 @@
+use std::{path::PathBuf, time::Duration};
+
+use parking_lot::Mutex;
+use pyo3::prelude::*;
+use tenter::{
+    Admission, DataId, Dependency, FileInput, Lineage, Pick, Progress, ReadOptions, Reading,
+    RunOptions, SqlOptions, Timestamp,
+};
+
+use crate::{
+    cuts::{Cut, Replay, Watch},
+    errors::Raise,
+    frames::{self, Frame},
+    graph::Config,
+    json,
+    signals::detached,
+};
+
+#[derive(Clone)]
+pub(crate) struct Handle {
+    pub(crate) store: tenter::Store,
+    pub(crate) caller: Admission,
+}
+
+#[pyclass(frozen, module = "tenter._native")]
+pub(crate) struct Store(Handle);
+
+/// The inputs, the self-predecessor and the time to backdate to.
+type Origin = (Vec<(String, u64)>, Option<u64>, Option<i64>);
+
+fn lineage((inputs, self_predecessor, backdate): Origin) -> tenter::Result<Lineage> {
+    let input =
+        |(id, version): (String, u64)| Ok(Dependency { data_id: DataId::new(id)?, version });
+    let lineage =
+        Lineage::new().inputs(inputs.into_iter().map(input).collect::<tenter::Result<Vec<_>>>()?);
+    let lineage = self_predecessor.into_iter().fold(lineage, Lineage::self_predecessor);
+    Ok(time(backdate).into_iter().fold(lineage, Lineage::backdate))
+}
+
+fn time(micros: Option<i64>) -> Option<Timestamp> {
+    micros.map(Timestamp::from_micros)
+}
+
+fn pick(as_of: Option<i64>, version: Option<u64>) -> Pick {
+    version.map(Pick::Version).or(time(as_of).map(Pick::AsOf)).unwrap_or_default()
+}
+
+impl Store {
+    fn with<T: Send>(
+        &self,
+        py: Python<'_>,
+        work: impl FnOnce(&tenter::Store, &Admission, &tenter::Stop) -> tenter::Result<T> + Send,
+    ) -> PyResult<T> {
+        detached(py, |stop| work(&self.0.store, &self.0.caller, stop))
+    }
+}
+
+#[pymethods]
+impl Store {
+    #[staticmethod]
+    fn open(py: Python<'_>, path: PathBuf, create: bool, token: Option<&str>) -> PyResult<Self> {
+        detached(py, |_| {
+            let store = if create { tenter::init(path) } else { tenter::open(path) }?;
+            let caller = token.map_or_else(|| store.owner(), |token| store.admit(token))?;
+            Ok(Self(Handle { store, caller }))
+        })
+    }
+
+    #[staticmethod]
+    fn memory(prefix: &str) -> PyResult<Self> {
+        tenter::Store::memory_under(prefix)
+            .and_then(|store| Ok(Self(Handle { caller: store.owner()?, store })))
+            .raise()
+    }
+
+    fn directory(&self) -> Option<PathBuf> {
+        self.0.store.directory().map(PathBuf::from)
+    }
+
+    fn config(&self, notification_request_limit: Option<usize>) -> PyResult<Config> {
+        let config = self.0.store.config(&self.0.caller).raise()?;
+        notification_request_limit
+            .into_iter()
+            .try_fold(config, |config, limit| config.notification_request_limit(limit))
+            .map(Config)
+            .raise()
+    }
+
+    fn publish(
+        &self,
+        py: Python<'_>,
+        id: &str,
+        frame: &Bound<'_, PyAny>,
+        origin: Origin,
+    ) -> PyResult<String> {
+        let rows = frames::import(frame)?;
+        json(
+            &self
+                .with(py, |store, caller, stop| {
+                    store.publish(caller, id, stop.guard(rows), lineage(origin)?)
+                })?
+                .revision,
+        )
+    }
+
+    fn publish_file(
+        &self,
+        py: Python<'_>,
+        id: &str,
+        path: PathBuf,
+        origin: Origin,
+    ) -> PyResult<(String, Vec<String>)> {
+        let published = self.with(py, |store, caller, stop| {
+            let (mut options, stop) = (ReadOptions::default(), stop.clone());
+            options.progress = Some(Progress::new(move |_, _, _| stop.check()));
+            store.publish_file(caller, id, FileInput::open(path)?, &options, lineage(origin)?)
+        })?;
+        Ok((json(&published.commit.revision)?, published.notes))
+    }
+
+    fn ack(&self, py: Python<'_>, id: &str, origin: Origin) -> PyResult<String> {
+        json(&self.with(py, |store, caller, _| store.ack(caller, id, lineage(origin)?))?.revision)
+    }
+
+    fn revert(&self, py: Python<'_>, id: &str, version: u64) -> PyResult<String> {
+        json(&self.with(py, |store, caller, _| store.revert(caller, id, version))?.revision)
+    }
+
+    fn load(
+        &self,
+        py: Python<'_>,
+        id: &str,
+        as_of: Option<i64>,
+        version: Option<u64>,
+    ) -> PyResult<Option<Frame>> {
+        self.with(py, |store, caller, stop| {
+            store
+                .load(caller, id, pick(as_of, version))?
+                .map(|loaded| Frame::collect(loaded.rows, stop))
+                .transpose()
+        })
+    }
+
+    fn diff(&self, py: Python<'_>, id: &str, old: u64, new: u64) -> PyResult<Frame> {
+        self.with(py, |store, caller, stop| {
+            Frame::collect(store.diff(caller, id, old, new)?.rows, stop)
+        })
+    }
+
+    fn files(
+        &self,
+        py: Python<'_>,
+        id: &str,
+        as_of: Option<i64>,
+        version: Option<u64>,
+    ) -> PyResult<Vec<String>> {
+        self.with(py, |store, caller, _| store.files(caller, id, pick(as_of, version)))
+    }
+
+    fn cut(&self, py: Python<'_>, roots: Vec<String>, as_of: Option<i64>) -> PyResult<Cut> {
+        let cut = self.with(py, |store, caller, _| store.cut(caller, &roots, time(as_of)))?;
+        let changed = cut
+            .forests
+            .iter()
+            .flat_map(|forest| forest.root_entries())
+            .map(|root| root.data_id().clone())
+            .collect();
+        Ok(Cut {
+            store: self.0.clone(),
+            cut,
+            time: as_of.unwrap_or_else(|| tenter::now().micros()),
+            changed,
+        })
+    }
+
+    fn why(&self, py: Python<'_>, roots: Vec<String>, as_of: Option<i64>) -> PyResult<String> {
+        json(&self.with(py, |store, caller, _| store.why(caller, &roots, time(as_of)))?)
+    }
+
+    fn sql(
+        &self,
+        py: Python<'_>,
+        statement: &str,
+        versions: (Option<i64>, Option<String>, bool),
+        max_lag_micros: Option<u64>,
+    ) -> PyResult<(Frame, String)> {
+        let (as_of, at, latest) = versions;
+        let (frame, source) = self.with(py, |store, caller, stop| {
+            let mut options = SqlOptions::from(match (time(as_of), at) {
+                (Some(time), _) => Reading::AsOf(time),
+                (_, Some(receipt)) => Reading::At(receipt.parse()?),
+                _ if latest => Reading::Latest,
+                _ => Reading::Consistent,
+            });
+            options.max_lag = max_lag_micros.map(Duration::from_micros);
+            let answer = store.sql(caller, statement, &options)?;
+            Ok((
+                Frame::collect(answer.rows, stop)?,
+                (answer.receipt.is_consistent(), answer.receipt, answer.cut, answer.notes),
+            ))
+        })?;
+        Ok((frame, json(&source)?))
+    }
+
+    fn replay(&self, roots: Vec<String>, start: i64, end: i64, partial: bool) -> PyResult<Replay> {
+        let [start, end] = [start, end].map(Timestamp::from_micros);
+        let past = Mutex::new(self.0.store.replay(&self.0.caller, &roots, start, end).raise()?);
+        Ok(Replay { store: self.0.clone(), past, partial })
+    }
+
+    fn watch(&self, py: Python<'_>, roots: Vec<String>, partial: bool) -> PyResult<Watch> {
+        let live = Mutex::new(self.with(py, |store, caller, _| store.watch(caller, &roots))?);
+        Ok(Watch { store: self.0.clone(), live, partial })
+    }
+
+    fn log(&self, py: Python<'_>, id: &str, limit: Option<u64>) -> PyResult<String> {
+        json(&self.with(py, |store, caller, _| store.log(caller, id, limit))?)
+    }
+
+    fn datasets(&self, py: Python<'_>) -> PyResult<Vec<String>> {
+        let datasets = self.with(py, |store, caller, _| store.datasets(caller))?;
+        Ok(datasets.iter().map(|dataset| dataset.data_id.to_string()).collect())
+    }
+
+    fn status(&self, py: Python<'_>) -> PyResult<String> {
+        json(&self.with(py, |store, caller, _| store.status(caller))?)
+    }
+
+    /// Builds all that it can, and then raises the first failure.
+    fn run_once(&self, py: Python<'_>, only: Vec<String>, force: bool) -> PyResult<String> {
+        json(&self.with(py, |store, caller, stop| {
+            let (mut options, mut reports) = (RunOptions::default(), Vec::new());
+            options.only = only.iter().map(DataId::new).collect::<tenter::Result<_>>()?;
+            (options.force, options.stop) = (force, stop.clone());
+            store.run_once(caller, &options, |report| reports.push(report.clone()))?;
+            let failure = reports.iter().find_map(|report| match &report.outcome {
+                tenter::Outcome::Failed(error) => Some(error.clone()),
+                _ => None,
+            });
+            failure.map_or(Ok(reports), Err)
+        })?)
+    }
+}

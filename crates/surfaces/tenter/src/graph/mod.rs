@@ -1,0 +1,60 @@
+//! Graphs: a component is written once against data ids, and the run decides whether it follows the
+//! present or replays the past. The `examples` folder has whole programs.
+//!
+//! ```
+//! use tenter::graph::{self, Graph};
+//!
+//! fn component(graph: &mut Graph) -> tenter::Result<()> {
+//!     let prices = graph.subscribe_data("prices/raw")?;
+//!     let dear = graph::sql(graph, "select * from p where price > 100", [("p", prices)])?;
+//!     graph.publish_data("prices/dear", dear)
+//! }
+//!
+//! # fn main() -> tenter::Result<()> {
+//! let store = tenter::Store::memory()?;
+//! let mut host = Graph::new();
+//! host.register(store.config(&store.owner()?)?)?;
+//! component(&mut host)?;
+//! host.run(&graph::simulation()) // or graph::real_time()
+//! # }
+//! ```
+
+mod relational;
+
+use std::sync::Arc;
+
+pub use relational::{Join, JoinKind, join, sql};
+pub use tenter_core::Event;
+use tenter_core::Result;
+pub use tenter_flow::{
+    Cell, DEFAULT_PATH, DependencyHandle, DependencySelection, Diagnostics, FabricConfig, Frame,
+    Graph, Input, LogLevel, Port, Pusher, Row, RowView, Run, Service, Tick, row,
+};
+use tenter_token::Admission;
+
+use crate::{Store, system::System};
+
+/// A run through history, as fast as it can go. The same store gives the same ticks every time.
+pub fn simulation() -> Run {
+    Run::by_clock(None)
+}
+
+/// A run by the clock, which follows commits as they happen.
+pub fn real_time() -> Run {
+    Run::by_clock(Some(Arc::new(System)))
+}
+
+impl Store {
+    /// This store as the service of a graph, which then acts with this admission.
+    pub fn config(&self, admission: &Admission) -> Result<FabricConfig> {
+        self.versions.check(admission)?;
+        let (notifier, location) = (Arc::clone(&self.notifier), self.location.clone());
+        Ok(FabricConfig::new(
+            self.versions.clone(),
+            notifier,
+            admission.clone(),
+            location,
+            self.declared.run.align,
+        ))
+    }
+}

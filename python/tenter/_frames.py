@@ -1,0 +1,82 @@
+"""Frames go in as anything with the Arrow C stream interface, and come out as pyarrow or Polars."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any, NoReturn, Protocol
+
+import pyarrow as pa
+
+from tenter import _native
+from tenter.errors import InvalidArgument, TypeUnsupported
+
+_gives_polars = False
+
+
+class ArrowStream(Protocol):
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
+
+
+def use_polars(enabled: bool = True) -> None:
+    """Makes Frames come out as `polars.DataFrame`, and not `pyarrow.Table`, in this process."""
+    global _gives_polars
+    if enabled:
+        import polars  # noqa: F401
+    _gives_polars = enabled
+
+
+def to_arrow(frame: _native.Frame) -> pa.Table:
+    return pa.RecordBatchReader.from_stream(frame.export()).read_all()
+
+
+def to_polars(frame: _native.Frame) -> Any:
+    import polars
+
+    return polars.from_arrow(to_arrow(frame), rechunk=False)
+
+
+def give(frame: _native.Frame) -> Any:
+    return to_polars(frame) if _gives_polars else to_arrow(frame)
+
+
+def stream_of(frame: Any) -> object:
+    """Called by the native module for the capsule of a frame that is going in."""
+    if not hasattr(frame, "__arrow_c_stream__"):
+        raise InvalidArgument(
+            f"a {type(frame).__name__} is not a Frame",
+            "pass a pyarrow Table, a Polars or pandas DataFrame, or a DuckDB relation",
+        )
+    polars = sys.modules.get("polars")
+    if polars and isinstance(frame, polars.DataFrame):
+        # Polars would export pointers for the first, and types of its own for the others.
+        private = ("Object", "Int128", "UInt128")
+        for name, kind in frame.schema.items():
+            if _leaf_types(kind) & set(private):
+                raise TypeUnsupported(
+                    f"column {name!r} is {kind}, which is no Arrow type", "cast it"
+                )
+    try:
+        return frame.__arrow_c_stream__()
+    except (ValueError, TypeError, OverflowError, NotImplementedError) as cause:
+        refuse(frame, cause)
+
+
+def _leaf_types(kind: Any) -> set[str]:
+    inner = [field.dtype for field in getattr(kind, "fields", [])] or [getattr(kind, "inner", None)]
+    return {str(kind)}.union(*(_leaf_types(part) for part in inner if part is not None))
+
+
+def refuse(frame: Any, cause: BaseException) -> NoReturn:
+    """Raises the error for a frame that cannot cross, naming a pandas column at fault."""
+    pandas = sys.modules.get("pandas")
+    place = f"the {type(frame).__name__}"
+    for name, column in frame.items() if pandas and isinstance(frame, pandas.DataFrame) else ():
+        try:
+            pa.array(column)
+        except (ValueError, TypeError, OverflowError, NotImplementedError):
+            place = f"column {name!r}"
+            break
+    raise TypeUnsupported(
+        f"{place} cannot be taken as Arrow: {cause}",
+        "pass a table whose columns each have one Arrow type",
+    ) from cause

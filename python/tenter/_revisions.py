@@ -1,0 +1,63 @@
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass
+from datetime import datetime
+from typing import Any
+
+from tenter import _native, _times
+from tenter.errors import InvalidArgument, StoreCorrupt
+
+
+@dataclass(frozen=True)
+class DataDependency:
+    """One version of one input."""
+
+    data_id: str
+    version: int
+
+
+@dataclass(frozen=True)
+class DataRevision:
+    """One accepted pair of input versions and output version. Times are UTC."""
+
+    format_version: int
+    data_id: str
+    revision: int
+    output_version: int
+    dependencies: tuple[DataDependency, ...]
+    self_predecessor: int | None
+    as_of: datetime
+    recorded_at: datetime | None = None
+    recipe: str | None = None
+    steady_since: int | None = None
+    manifest_crc32: int | None = None
+
+
+def from_document(document: dict[str, Any]) -> DataRevision:
+    imported = document.get("recorded_at")
+    known = {name: document.get(name) for name in DataRevision.__dataclass_fields__}
+    fields: dict[str, Any] = known | {
+        "dependencies": tuple(DataDependency(**input) for input in document["dependencies"]),
+        "as_of": _times.from_text(document["as_of"]),
+        "recorded_at": _times.from_text(imported) if imported else None,
+    }
+    return DataRevision(**fields)
+
+
+def from_json(text: str | bytes) -> DataRevision:
+    return from_document(json.loads(text))
+
+
+def decode_revision(encoded: bytes) -> DataRevision:
+    """Reads a stored revision document, by the same rules as the store."""
+    return from_json(_native.canonical_revision(bytes(encoded)))
+
+
+def encode_revision(revision: DataRevision) -> bytes:
+    """Writes a revision as the store would."""
+    document = json.dumps(asdict(revision), default=datetime.isoformat)
+    try:
+        return _native.canonical_revision(document.encode())
+    except StoreCorrupt as fault:
+        raise InvalidArgument(f"cannot encode the revision: {fault.message}") from None

@@ -1,0 +1,212 @@
+from __future__ import annotations
+
+import json
+import logging
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from tenter import _frames, _native, _revisions
+from tenter._cuts import Cut, entries_of
+from tenter._revisions import DataDependency, DataRevision
+from tenter._times import MIN_ST, Span, Time, optional_micros, optional_span_micros, to_micros
+from tenter.errors import InvalidArgument
+
+Inputs = Cut | Mapping[str, int] | Iterable[DataRevision | DataDependency]
+
+log = logging.getLogger("tenter")
+
+
+def open(
+    path: str | os.PathLike[str] = ".", *, create: bool = False, token: str | None = None
+) -> Store:
+    """Opens the project at `path` or above it. `create` makes one at `path` if there is none.
+
+    The store acts with `token`, or with the owner's.
+    """
+    return Store(_native.Store.open(path, create, token))
+
+
+def _origin(
+    data_id: str, inputs: Inputs, self_predecessor: int | None, backdate: Time | None
+) -> tuple[list[tuple[str, int]], int | None, int | None]:
+    if isinstance(inputs, Cut):
+        # A job that read its own last output was built from it, and cannot depend on it.
+        inputs = inputs.versions
+        own = inputs.pop(data_id, None)
+        self_predecessor = own if self_predecessor is None else self_predecessor
+    pairs = list(inputs.items()) if isinstance(inputs, Mapping) else [_pair(i) for i in inputs]
+    return pairs, self_predecessor, optional_micros(backdate)
+
+
+def _pair(input: object) -> tuple[str, int]:
+    if isinstance(input, DataRevision):
+        return input.data_id, input.output_version
+    if isinstance(input, DataDependency):
+        return input.data_id, input.version
+    raise InvalidArgument(
+        f"{input!r} names no version", "pass a cut, revisions, or a mapping of ids to versions"
+    )
+
+
+def _at_most_one(**options: object) -> None:
+    given = [name for name, value in options.items() if value is not None and value is not False]
+    if len(given) > 1:
+        raise InvalidArgument(f"{' and '.join(given)} cannot be given together")
+
+
+class Answer:
+    """A statement's rows, and the versions that they come from."""
+
+    def __init__(self, frame: _native.Frame, source: str) -> None:
+        consistent, receipt, cut, notes = json.loads(source)
+        self._frame = frame
+        self.consistent: bool = consistent
+        self.receipt: str = receipt
+        self.cut = entries_of(cut)
+        self.notes: tuple[str, ...] = tuple(notes)
+
+    def to_arrow(self) -> pa.Table:
+        return _frames.to_arrow(self._frame)
+
+    def to_polars(self) -> Any:
+        return _frames.to_polars(self._frame)
+
+    def to_pandas(self) -> Any:
+        return self.to_arrow().to_pandas()
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
+        return self.to_arrow().__arrow_c_stream__(requested_schema)
+
+    def __repr__(self) -> str:
+        return f"{self.to_arrow()}\nreceipt: {self.receipt}"
+
+
+class FabricConfig:
+    """A store as the service of a graph, from `Store.config` or `make_memory_fabric_config`."""
+
+    def __init__(self, store: Store, *, notification_request_limit: int | None = None) -> None:
+        self.store = store
+        self._native = store._native.config(notification_request_limit)
+
+
+class Store:
+    """An open store. It may be shared between threads; the GIL is released while it works.
+
+    A time is a `datetime` (UTC if it has no zone), a `date`, or text such as `"2h ago"`.
+    """
+
+    def __init__(self, native: _native.Store) -> None:
+        self._native = native
+
+    def __repr__(self) -> str:
+        return f"Store({str(self._native.directory() or 'memory')!r})"
+
+    @property
+    def config(self) -> FabricConfig:
+        """This store, for `register_fabric_service`."""
+        return FabricConfig(self)
+
+    def publish(
+        self,
+        data_id: str,
+        frame: _frames.ArrowStream | str | os.PathLike[str],
+        *,
+        inputs: Inputs = (),
+        self_predecessor: int | None = None,
+        backdate: Time | None = None,
+    ) -> DataRevision:
+        """Stores a Frame, or the file at a path, as a complete new version."""
+        origin = _origin(data_id, inputs, self_predecessor, backdate)
+        if not isinstance(frame, str | os.PathLike):
+            return _revisions.from_json(self._native.publish(data_id, frame, origin))
+        revision, notes = self._native.publish_file(data_id, frame, origin)
+        for note in notes:
+            log.warning("%s", note)
+        return _revisions.from_json(revision)
+
+    def ack(self, data_id: str, *, inputs: Inputs, backdate: Time | None = None) -> DataRevision:
+        """Records that the current version stands for these inputs. It writes no data."""
+        pairs, _, time = _origin(data_id, inputs, None, backdate)
+        return _revisions.from_json(self._native.ack(data_id, (pairs, None, time)))
+
+    def revert(self, data_id: str, *, to: int) -> DataRevision:
+        """Publishes an earlier version's rows again, with the inputs that they stood for."""
+        return _revisions.from_json(self._native.revert(data_id, to))
+
+    def load(self, data_id: str, *, as_of: Time | None = None, version: int | None = None) -> Any:
+        """One dataset's Frame, with no cut. `None` when it has no version, or had none then."""
+        _at_most_one(as_of=as_of, version=version)
+        frame = self._native.load(data_id, optional_micros(as_of), version)
+        return None if frame is None else _frames.give(frame)
+
+    def cut(self, *roots: str, as_of: Time | None = None) -> Cut:
+        """The newest versions of `roots` whose lineage matches. It reads no data yet."""
+        return Cut(self._native.cut(roots, optional_micros(as_of)))
+
+    def sql(
+        self,
+        statement: str,
+        *,
+        as_of: Time | None = None,
+        at: str | None = None,
+        latest: bool = False,
+        max_lag: Span | None = None,
+    ) -> Answer:
+        """Runs one read-only statement over the consistent cut of the tables that it names."""
+        _at_most_one(as_of=as_of, at=at, latest=latest)
+        versions = (optional_micros(as_of), at, latest)
+        return Answer(*self._native.sql(statement, versions, optional_span_micros(max_lag)))
+
+    def replay(
+        self, *roots: str, start: Time = MIN_ST, end: Time = "now", partial: bool = False
+    ) -> Iterator[Cut]:
+        """The cut known at `start`, and then each new one before `end`.
+
+        With `partial`, a cut is given even while some forests have none.
+        """
+        past = self._native.replay(roots, to_micros(start), to_micros(end), partial)
+        return map(Cut, iter(past.next, None))
+
+    def watch(
+        self, *roots: str, timeout: Span | None = None, partial: bool = False
+    ) -> Iterator[Cut]:
+        """The present cut, and each later one. A slow reader skips to the newest.
+
+        It ends once it has waited `timeout` for one. `partial` is as for `replay`.
+        """
+        live, patience = self._native.watch(roots, partial), optional_span_micros(timeout)
+        return map(Cut, iter(lambda: live.next(patience), None))
+
+    def log(self, data_id: str, *, limit: int | None = None) -> list[DataRevision]:
+        """A dataset's revisions, oldest first: all of them, or the newest `limit`."""
+        return [_revisions.from_document(r) for r in json.loads(self._native.log(data_id, limit))]
+
+    def datasets(self) -> list[str]:
+        """The ids of every stored or declared dataset, sorted."""
+        return self._native.datasets()
+
+    def files(
+        self, data_id: str, *, as_of: Time | None = None, version: int | None = None
+    ) -> list[str]:
+        """The paths of a version's parts, for other tools to read."""
+        _at_most_one(as_of=as_of, version=version)
+        return self._native.files(data_id, optional_micros(as_of), version)
+
+    def diff(self, data_id: str, old: int, new: int) -> Any:
+        """The rows that differ between two versions, as `tenter diff` gives them."""
+        return _frames.give(self._native.diff(data_id, old, new))
+
+    def why(self, *roots: str, as_of: Time | None = None) -> list[dict[str, Any]]:
+        """What holds each root back: the forests of `tenter why --format json`."""
+        return list(json.loads(self._native.why(roots, optional_micros(as_of))))
+
+    def status(self) -> list[dict[str, Any]]:
+        """What is behind or failing, as `tenter status --format json` gives it."""
+        return list(json.loads(self._native.status()))
+
+    def run_once(self, *only: str, force: bool = False) -> list[dict[str, Any]]:
+        """Builds every declared dataset that it can, and then raises the first failure."""
+        return list(json.loads(self._native.run_once(only, force)))

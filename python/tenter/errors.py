@@ -1,0 +1,192 @@
+"""One class for each of Tenter's stable error names."""
+
+from __future__ import annotations
+
+
+class TenterError(Exception):
+    """Any error of Tenter's. Match on its class or its `name`, never on its message."""
+
+    def __init__(self, message: str, hint: str = "", retriable: bool = False) -> None:
+        super().__init__(message, hint, retriable)
+        self.message = message
+        self.hint = hint
+        self.retriable = retriable
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.message}" + (f"\nhint: {self.hint}" if self.hint else "")
+
+
+class InvalidArgument(TenterError):
+    """An argument is malformed, or cannot be combined with another."""
+
+
+class InvalidDataId(TenterError):
+    """A dataset's name is empty, has a control character, or is too long."""
+
+
+class DatasetNotFound(TenterError):
+    """No dataset has that name."""
+
+
+class VersionNotFound(TenterError):
+    """The dataset has no such version."""
+
+
+class DependencyInvalid(TenterError):
+    """A list of inputs repeats a dataset, names the output, or is too long."""
+
+
+class NothingToAcknowledge(TenterError):
+    """An acknowledgement came before the dataset's first version."""
+
+
+class BackdateRefused(TenterError):
+    """An imported revision's time is out of order."""
+
+
+class SchemaMismatch(TenterError):
+    """The columns differ from the dataset's, and its schema rule forbids that."""
+
+
+class TypeUnsupported(TenterError):
+    """A column cannot be stored or written exactly."""
+
+
+class CheckFailed(TenterError):
+    """A declared check failed, so nothing was committed."""
+
+
+class InputMalformed(TenterError):
+    """A file or stream is not valid in its format."""
+
+
+class InputAmbiguous(TenterError):
+    """A file can be read in two ways that give different values."""
+
+
+class FileUnavailable(TenterError):
+    """A file or directory cannot be read or written."""
+
+
+class DiskFull(TenterError):
+    """There is no room to write."""
+
+
+class DeclarationInvalid(TenterError):
+    """tenter.toml is malformed, or has an unknown key or a bad value."""
+
+
+class DeclarationCycle(TenterError):
+    """Declared datasets read each other in a circle."""
+
+
+class StoreSelectorAbsent(TenterError):
+    """No tenter.toml is in the directory or above it."""
+
+
+class StoreAbsent(TenterError):
+    """The project's store has not been created."""
+
+
+class StoreCorrupt(TenterError):
+    """Something that an accepted revision names is missing or damaged."""
+
+
+class FormatNewer(TenterError):
+    """A newer release of Tenter wrote this."""
+
+
+class CutAmbiguous(TenterError):
+    """Several cuts are consistent, and none is the newest."""
+
+
+class CutCyclic(TenterError):
+    """Every set of versions that agrees has a cycle in its lineage."""
+
+
+class ResolutionBudgetExceeded(TenterError):
+    """Finding the cut took more work than the resolver allows."""
+
+
+class ReceiptInvalid(TenterError):
+    """A receipt is damaged, is from another store, or lacks a queried dataset."""
+
+
+class QueryInvalid(TenterError):
+    """The SQL cannot be parsed or planned."""
+
+
+class QueryNotReadOnly(TenterError):
+    """The SQL is not one read-only statement."""
+
+
+class QueryFailed(TenterError):
+    """The SQL failed while running, on a cast or a division for example."""
+
+
+class MemoryLimitExceeded(TenterError):
+    """A query needs more memory than its limit, even with spilling."""
+
+
+class TokenAbsent(TenterError):
+    """No token was given, and the project has no owner's token."""
+
+
+class TokenInvalid(TenterError):
+    """The token is malformed, altered, expired, or from another store."""
+
+
+class CapabilityUnwired(TenterError):
+    """This build cannot do what was asked."""
+
+
+class WiringInvalid(TenterError):
+    """A graph is wired in a way that cannot run."""
+
+
+class SelfWait(TenterError):
+    """A run subscribes to something made from its own output, and would wait for itself."""
+
+
+class ServiceUnconfigured(TenterError):
+    """A graph uses a service path for which the host registered no store."""
+
+
+class NodeFailed(TenterError):
+    """A user's node failed."""
+
+
+class BoundExceeded(TenterError):
+    """A queue or a set has reached its stated bound."""
+
+
+class Interrupted(TenterError):
+    """The work was asked to stop, and committed nothing."""
+
+
+class Internal(TenterError):
+    """Tenter broke one of its own rules."""
+
+
+class PublicationLost(TenterError):
+    """Another writer took the revision first. Nothing of this attempt is visible."""
+
+
+class CutPending(TenterError):
+    """No consistent cut exists yet."""
+
+
+class MaxLagExceeded(TenterError):
+    """The cut has been held back for longer than the reader allows."""
+
+
+class NoticeUndelivered(TenterError):
+    """A notice could not be sent or listened for. Accepted revisions stand."""
+
+
+class StoreUnavailable(TenterError):
+    """The store did not answer, or failed in a way that may pass."""
