@@ -3,6 +3,8 @@ import subprocess
 
 import pytest
 
+import tenter
+
 
 class Project:
     """A project directory, driven through the real command."""
@@ -30,3 +32,8 @@ class Project:
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path)
+
+
+@pytest.fixture
+def store(project):
+    return tenter.open(project.path)

@@ -23,7 +23,10 @@ class CutEntry:
 
 def entries_of(documents: list[dict[str, Any]]) -> tuple[CutEntry, ...]:
     return tuple(
-        CutEntry(**entry | {"as_of": _times.from_text(entry["as_of"])}) for entry in documents
+        CutEntry(
+            d["data_id"], d["revision"], d["version"], _times.from_text(d["as_of"]), d["behind"]
+        )
+        for d in documents
     )
 
 

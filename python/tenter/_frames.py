@@ -46,7 +46,7 @@ def stream_of(frame: Any) -> object:
             f"a {type(frame).__name__} is not a Frame",
             "pass a pyarrow Table, a Polars or pandas DataFrame, or a DuckDB relation",
         )
-    polars = sys.modules.get("polars")
+    polars, needs_mending = sys.modules.get("polars"), False
     if polars and isinstance(frame, polars.DataFrame):
         # Polars would export pointers for the first, and types of its own for the others.
         private = ("Object", "Int128", "UInt128")
@@ -55,10 +55,29 @@ def stream_of(frame: Any) -> object:
                 raise TypeUnsupported(
                     f"column {name!r} is {kind}, which is no Arrow type", "cast it"
                 )
+            # It gives such a column a buffer, which pyarrow forgives and the Rust reader does not.
+            needs_mending |= "Null" in _leaf_types(kind)
     try:
+        if needs_mending:
+            frame = pa.RecordBatchReader.from_stream(frame)
+        elif _is_pandas(frame) and len(frame) == 0:
+            frame = _with_one_batch(pa.Table.from_pandas(frame))
+        elif isinstance(frame, pa.Table) and len(frame) == 0:
+            frame = _with_one_batch(frame)
         return frame.__arrow_c_stream__()
     except (ValueError, TypeError, OverflowError, NotImplementedError) as cause:
         refuse(frame, cause)
+
+
+def _is_pandas(frame: object) -> bool:
+    return "pandas" in sys.modules and isinstance(frame, sys.modules["pandas"].DataFrame)
+
+
+def _with_one_batch(empty: pa.Table) -> pa.RecordBatchReader:
+    """An empty table would stream no batch, and so lose its categories."""
+    columns = [c.chunk(0) if c.num_chunks else pa.nulls(0, c.type) for c in empty.columns]
+    batch = pa.RecordBatch.from_arrays(columns, schema=empty.schema)
+    return pa.RecordBatchReader.from_batches(empty.schema, [batch])
 
 
 def _leaf_types(kind: Any) -> set[str]:
@@ -68,9 +87,8 @@ def _leaf_types(kind: Any) -> set[str]:
 
 def refuse(frame: Any, cause: BaseException) -> NoReturn:
     """Raises the error for a frame that cannot cross, naming a pandas column at fault."""
-    pandas = sys.modules.get("pandas")
     place = f"the {type(frame).__name__}"
-    for name, column in frame.items() if pandas and isinstance(frame, pandas.DataFrame) else ():
+    for name, column in frame.items() if _is_pandas(frame) else ():
         try:
             pa.array(column)
         except (ValueError, TypeError, OverflowError, NotImplementedError):

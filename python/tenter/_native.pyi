@@ -6,6 +6,25 @@ from typing import Any, TypeAlias, final
 _Origin: TypeAlias = tuple[list[tuple[str, int]], int | None, int | None]
 _Step: TypeAlias = Callable[[bool, int, tuple[Any, ...]], object]
 
+__all__ = [
+    "VERSION",
+    "Config",
+    "Cut",
+    "Diagnostics",
+    "Frame",
+    "Graph",
+    "Handle",
+    "Port",
+    "Pusher",
+    "Replay",
+    "Store",
+    "Watch",
+    "canonical_revision",
+    "error_names",
+    "parse_duration",
+    "parse_time",
+]
+
 VERSION: str
 
 def canonical_revision(document: bytes) -> bytes: ...

@@ -136,9 +136,9 @@ class _Instance:
         for slot, make in self.states:
             self.values[slot] = make()
         for slot, _, series in self.inputs:
-            self.values[slot] = view = TS(series._port) if self.as_views else None
-            if view is not None:
-                view.value, view.valid = None, False
+            view: TS[Any] = TS(series._port)
+            view.value, view.valid = None, False
+            self.values[slot] = view if self.as_views else None
 
     def __call__(self, is_fresh: bool, micros: int, news: tuple[Any, ...]) -> object:
         values = self.values
@@ -180,7 +180,7 @@ class _Decorator:
     def __call__(self, function: Function, /) -> Wired: ...
     @overload
     def __call__(
-        self, *, valid: Names = None, active: Names = None
+        self, /, *, valid: Names = None, active: Names = None
     ) -> Callable[[Function], Wired]: ...
     def __call__(
         self, function: Function | None = None, /, *, valid: Names = None, active: Names = None

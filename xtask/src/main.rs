@@ -3,6 +3,7 @@
 
 mod bench;
 mod gates;
+mod install;
 mod python;
 mod shell;
 mod test;
@@ -14,6 +15,7 @@ type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
 const USAGE: &str = "\
 usage: cargo xtask test [STAGE…]    lint and test everything, installing what that needs
        cargo xtask gates            check the dependency rules
+       cargo xtask install-check    install the last commit as users would, and run it
        cargo xtask bench [NAME…]    measure a release build beside its peers";
 
 fn main() -> ExitCode {
@@ -22,6 +24,7 @@ fn main() -> ExitCode {
         Some((task, stages)) if task == "test" => test::run(&root, stages),
         Some((task, [])) if task == "gates" => gates::run(&root),
         Some((task, names)) if task == "bench" => bench::run(names),
+        Some((task, [])) if task == "install-check" => install::run(&root),
         _ => Err(USAGE.into()),
     });
     match outcome {

@@ -75,7 +75,7 @@ fn is_usable(python: &Path) -> bool {
     check.is_ok_and(|status| status.success())
 }
 
-fn interpreter() -> Outcome<PathBuf> {
+pub(crate) fn interpreter() -> Outcome<PathBuf> {
     let mut candidates = Vec::from_iter(env::var_os("TENTER_PYTHON").map(PathBuf::from));
     candidates.extend(["python3.12", "python3.13", "python3"].map(PathBuf::from));
     if let Ok(root) = output(Command::new("pyenv").arg("root")) {

@@ -20,8 +20,16 @@ impl Frame {
     /// Reads all of `rows`.
     pub fn collect(rows: Rows) -> Result<Self> {
         let schema = Arc::clone(rows.schema());
-        let filled = rows.filter(|batch| !batch.as_ref().is_ok_and(|batch| batch.num_rows() == 0));
-        Ok(Self { schema, batches: filled.collect::<Result<_>>()?, revision: None })
+        // One empty batch stays if there is no other, since it may carry categories.
+        let mut batches: Vec<RecordBatch> = Vec::new();
+        for batch in rows {
+            let batch = batch?;
+            if batch.num_rows() > 0 || batches.is_empty() {
+                batches.pop_if(|last| last.num_rows() == 0);
+                batches.push(batch);
+            }
+        }
+        Ok(Self { schema, batches: batches.into(), revision: None })
     }
 
     pub(crate) fn delivered_as(self, revision: &Arc<Revision>) -> Self {

@@ -6,7 +6,7 @@ mod restore;
 
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
+use arrow::{array::RecordBatch, datatypes::SchemaRef};
 pub use part::Part;
 use restore::Restorer;
 use tenter_core::{
@@ -79,8 +79,12 @@ impl StoredVersion {
             return Ok(plain);
         }
         let restorer = Restorer::new(self.schema(), &self.contents().categories)?;
-        let restored =
-            plain.flat_map(move |batch| flatten(batch.and_then(|b| restorer.restore(b))));
+        // A table with no rows still has categories, and only a batch can carry them.
+        let is_empty = self.contents().rows == 0 && !self.contents().categories.is_empty();
+        let carrier = is_empty.then(|| Ok(RecordBatch::new_empty(Arc::clone(self.plain_schema()))));
+        let restored = plain
+            .chain(carrier)
+            .flat_map(move |batch| flatten(batch.and_then(|b| restorer.restore(b))));
         Ok(Rows::new(Arc::clone(self.schema()), restored))
     }
 

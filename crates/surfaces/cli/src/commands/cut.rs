@@ -109,7 +109,7 @@ fn narrate(Why { forest, explanation, .. }: &Why, now: Timestamp) -> Vec<String>
         if *starved {
             let inputs: std::collections::BTreeSet<_> =
                 held_by.iter().map(|lag| &lag.input).collect();
-            lines.push(format!("  the reader is starved: what reads {} keeps advancing, but over different versions", listed(inputs)));
+            lines.push(format!("  the reader is starved: what reads {} keeps advancing, but over different versions; set `align` on those runs", listed(inputs)));
         }
     }
     let is_told = |lag: &&Lag| explanation.holds.iter().any(|hold| hold.held_by.contains(lag));
