@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import asyncio
 import logging
 import threading
 import traceback
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
@@ -185,7 +187,8 @@ def test_a_memory_service_ends_with_its_run_and_a_configuration_outlives_runs(ca
 
     with caplog.at_level(logging.INFO, "tenter"):
         assert [loaded(tenter.register_memory_fabric_service) for _ in range(2)] == ["0", "0"]
-    assert caplog.messages == ["service started, path=fabric", "service stopped, path=fabric"] * 2
+    lines = ["service started, path=fabric", "the simulation ended with no cut of t"]
+    assert caplog.messages == [*lines, "service stopped, path=fabric"] * 2
 
     with pytest.raises(errors.ServiceUnconfigured):
         loaded(lambda: None)
@@ -208,6 +211,8 @@ def test_a_memory_service_ends_with_its_run_and_a_configuration_outlives_runs(ca
         lambda: tenter.publish_data("t", tenter.const(1), dependencies=["prices/raw"]),
         lambda: [tenter.register_memory_fabric_service(prefix=prefix) for prefix in "ab"],
         lambda: count(),
+        lambda: tenter.node(lambda n, state=tenter.STATE: n)(tenter.const(1)),
+        lambda: tenter.sink(asyncio.sleep)(tenter.const(1)),
         lambda: count([tenter.const(1)]),
         lambda: bool(tenter.const(1)),
     ],
@@ -215,3 +220,33 @@ def test_a_memory_service_ends_with_its_run_and_a_configuration_outlives_runs(ca
 def test_mistakes_in_wiring_are_named(wire):
     with pytest.raises(errors.WiringInvalid):
         tenter.run_graph(wire)
+
+
+def test_a_stream_reaches_every_reader_and_a_pushed_frame_is_a_snapshot(caplog):
+    config, pushed = tenter.make_memory_fabric_config(), threading.Event()
+
+    @tenter.push_source
+    def frames(push):
+        frame = pd.DataFrame({"n": [0]})
+        for n in range(5):
+            frame.loc[0, "n"] = n
+            push(frame)
+        pushed.set()
+
+    def graph():
+        tenter.register_fabric_service(config)
+        late = tenter.node(lambda frame: pushed.wait(60) and pa.table(frame).to_reader())(frames())
+        tenter.publish_data("a", late)
+        tenter.publish_data("b", late)
+        tenter.stop_engine(tenter.node(lambda n: n == 3 or None)(count(late)))
+
+    tenter.run_graph(graph, run_mode=tenter.EvaluationMode.REAL_TIME)
+    for name in "ab":
+        assert [cut[name]["n"].to_pylist() for cut in config.store.replay(name)] == [[0], [1], [2]]
+    assert caplog.messages == ["the run ended with 2 pushed values still waiting"]
+
+
+def test_a_join_does_not_read_text_as_numbers():
+    sides = [pa.table({"k": [key]}) for key in ("01", 1)]
+    with pytest.raises(errors.SchemaMismatch, match="string on the left, and int64"):
+        tenter.run_graph(lambda: tenter.join(*map(tenter.const, sides), "k"))

@@ -175,6 +175,14 @@ def test_a_new_dataset_is_derived_over_history_and_then_goes_live(project, store
         ("2020-01-02", 2),
         ("2020-01-03", 1),
     ]
+    assert "cannot be extended back" in project.run("run", "--from", "2019-01-01").stderr
     project.ok("run", "--once")
     refused = project.run("run", "--from", "2019-01-01", "size")
     assert (refused.returncode, refused.stderr[:22]) == (1, "error[BackdateRefused]")
+
+
+def test_a_watcher_whose_store_is_moved_away_fails_instead_of_going_deaf(project):
+    with running(project, "tenter", "watch", "t") as watcher:
+        watcher.stderr.readline()
+        (project.path / ".tenter/store").rename(project.path / "old")
+        assert (watcher.wait(60), watcher.stderr.read()[:24]) == (75, "error[NoticeUndelivered]")

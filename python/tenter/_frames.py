@@ -39,13 +39,32 @@ def give(frame: _native.Frame) -> Any:
     return to_polars(frame) if _gives_polars else to_arrow(frame)
 
 
+def settled(value: Any) -> Any:
+    """A stream can be read only once, and an edge may have many readers."""
+    return value.read_all() if isinstance(value, pa.RecordBatchReader) else value
+
+
+def snapshot(value: Any) -> Any:
+    """`settled`, and safe from what its thread does next to a mutable Frame."""
+    polars = sys.modules.get("polars")
+    if polars and isinstance(value, polars.DataFrame):
+        return value.clone()
+    return value.copy() if _is_pandas(value) else settled(value)
+
+
+def checked(frame: Any, user: str) -> Any:
+    if type(frame) is _native.Frame or hasattr(frame, "__arrow_c_stream__"):
+        return frame
+    hint = "pass a pyarrow Table, a Polars or pandas DataFrame, or a DuckDB relation"
+    raise InvalidArgument(
+        f"{user} needs a Frame, and was given {type(frame).__name__}",
+        "call .collect() on it" if hasattr(frame, "collect") else hint,
+    )
+
+
 def stream_of(frame: Any) -> object:
     """Called by the native module for the capsule of a frame that is going in."""
-    if not hasattr(frame, "__arrow_c_stream__"):
-        raise InvalidArgument(
-            f"a {type(frame).__name__} is not a Frame",
-            "pass a pyarrow Table, a Polars or pandas DataFrame, or a DuckDB relation",
-        )
+    checked(frame, "publish")
     polars, needs_mending = sys.modules.get("polars"), False
     if polars and isinstance(frame, polars.DataFrame):
         # Polars would export pointers for the first, and types of its own for the others.

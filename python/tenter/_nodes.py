@@ -11,6 +11,7 @@ from types import SimpleNamespace, UnionType
 from typing import Any, Generic, TypeVar, overload
 
 from tenter import _times
+from tenter._frames import settled
 from tenter._values import present
 from tenter._wiring import TS, wiring
 from tenter.errors import NodeFailed, WiringInvalid
@@ -86,6 +87,8 @@ class _Instance:
         self.has_value = [False] * len(self.inputs)
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if inspect.iscoroutinefunction(self.function):
+            raise WiringInvalid(f"node {self.name} is async", "use a plain function")
         signature = inspect.signature(self.function)
         try:
             given = signature.bind_partial(*args, **kwargs).arguments
@@ -107,6 +110,9 @@ class _Instance:
                 if kind is STATE:
                     self.states.append((len(self.values), next(iter(typing.get_args(hint)), STATE)))
                 value = self.clock if kind is CLOCK else given.get(name, parameter.default)
+                if value is STATE or value is CLOCK:
+                    advice = f"write it as an annotation: {name}: tenter.{value.__name__}"
+                    raise WiringInvalid(f"node {self.name}: {name} is a class", advice)
                 if value is parameter.empty and kind is not STATE:
                     raise WiringInvalid(f"node {self.name} was given no {name}")
                 self._add(name, value, kind)
@@ -162,11 +168,10 @@ class _Instance:
                 return None
             self.clock._micros = micros
             if not self.keywords:
-                return self.function(*values)
+                return settled(self.function(*values))
             split = len(values) - len(self.keywords)
-            return self.function(
-                *values[:split], **dict(zip(self.keywords, values[split:], strict=True))
-            )
+            keywords = dict(zip(self.keywords, values[split:], strict=True))
+            return settled(self.function(*values[:split], **keywords))
         except Exception as cause:
             raise failure_of(self.name, cause) from cause
 

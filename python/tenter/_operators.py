@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 from typing import Any
 
+from tenter._frames import snapshot
 from tenter._nodes import failure_of
 from tenter._times import Span, span_micros
 from tenter._wiring import TS, Frame, port_of, wiring
@@ -18,7 +19,7 @@ def const(value: object, tp: object = None, *, delay: Span = timedelta(0)) -> TS
     """Ticks `value` once, `delay` after the start. `tp` is hgraph's type hint, and is ignored."""
     if value is None:
         raise WiringInvalid("a constant cannot be None, which means no tick")
-    return TS(wiring().native.constant(value, span_micros(delay)))
+    return TS(wiring().native.constant(snapshot(value), span_micros(delay)))
 
 
 def schedule(delay: Span, *, initial_delay: bool = True, max_ticks: int | None = None) -> TS[bool]:
@@ -42,7 +43,7 @@ def push_source(produce: Callable[..., object]) -> Callable[..., TS[Any]]:
         def push(value: object) -> bool:
             if value is None:
                 raise ValueError("None cannot be pushed, since it means no tick")
-            return pusher.push(value)
+            return pusher.push(snapshot(value))
 
         def work() -> None:
             try:

@@ -12,7 +12,7 @@ from tenter import _frames, _native, _revisions
 from tenter._cuts import Cut, entries_of
 from tenter._revisions import DataDependency, DataRevision
 from tenter._times import MIN_ST, Span, Time, optional_micros, optional_span_micros, to_micros
-from tenter.errors import InvalidArgument
+from tenter.errors import DatasetNotFound, InvalidArgument, StoreCorrupt
 
 Inputs = Cut | Mapping[str, int] | Iterable[DataRevision | DataDependency]
 
@@ -168,6 +168,13 @@ class Store:
         With `partial`, a cut is given even while some forests have none.
         """
         past = self._native.replay(roots, to_micros(start), to_micros(end), partial)
+        for root in roots:
+            try:
+                self._native.log(root, 0)
+            except DatasetNotFound as absent:
+                log.warning("%s, so the replay has no cut of it", absent.message)
+            except StoreCorrupt:
+                pass  # The replay itself reports this, forest by forest.
         return map(Cut, iter(past.next, None))
 
     def watch(

@@ -71,7 +71,7 @@ def _faults(fields: dict[str, Any], table: pa.Table) -> list[str]:
 class _Convert:
     """`convert[TS[Frame[Price]]](frames)` checks each Frame against the dataclass `Price`.
 
-    Each field needs a column of its name and kind. The Frame passes on whole.
+    Each field needs a column of its name and kind. Nulls pass, and the Frame passes on whole.
     """
 
     def __getitem__(self, target: Any) -> Callable[[TS[Any]], TS[Frame[Any]]]:

@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from datetime import datetime
 from typing import Any, Generic, ParamSpec, TypeVar
 
-from tenter import _native, _times
+from tenter import _frames, _native, _times
 from tenter._store import FabricConfig, log
 from tenter._values import present
 from tenter.errors import InvalidArgument, WiringInvalid
@@ -70,7 +70,9 @@ class Wiring:
         """The same series, with each value taken in as a native Frame."""
         if port_of(series, user) and series._holds_frames:
             return series._port
-        return self.native.frame_node(user, [series._port], lambda _, __, news: news[0])
+        return self.native.frame_node(
+            user, [series._port], lambda _, __, news: _frames.checked(news[0], user)
+        )
 
 
 _wiring: ContextVar[Wiring | None] = ContextVar("tenter wiring", default=None)

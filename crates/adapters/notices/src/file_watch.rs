@@ -10,7 +10,7 @@ use std::{
     thread,
 };
 
-use notify::{EventKind, RecommendedWatcher, RecursiveMode, Watcher};
+use notify::{EventKind, RecommendedWatcher, RecursiveMode, Watcher, event::ModifyKind};
 use parking_lot::Mutex;
 use tenter_core::{
     DataId, Error, ErrorName, Result, Revision,
@@ -31,6 +31,8 @@ struct Changes {
     /// These may have a folder that is not watched yet.
     rebuilt: HashSet<DataId>,
     overflowed: bool,
+    /// The store's own folder was moved or removed, so no watch means anything now.
+    is_uprooted: bool,
 }
 
 struct Watches {
@@ -79,6 +81,15 @@ fn handler(
         let mut changes = changes.lock();
         match event {
             Ok(event) if matches!(event.kind, EventKind::Access(_)) => return,
+            Ok(event)
+                if event.paths.contains(&root)
+                    && matches!(
+                        event.kind,
+                        EventKind::Remove(_) | EventKind::Modify(ModifyKind::Name(_))
+                    ) =>
+            {
+                changes.is_uprooted = true;
+            }
             Ok(event) if !event.need_rescan() => {
                 event.paths.iter().for_each(|path| changes.note(&root, path))
             }
@@ -110,18 +121,21 @@ fn relay(
     inbox: &Inbox,
 ) {
     while let (Ok(()), Some(watches)) = (rung.recv(), watches.upgrade()) {
-        let Changes { mut committed, mut rebuilt, mut overflowed } =
+        let Changes { mut committed, mut rebuilt, mut overflowed, is_uprooted } =
             std::mem::take(&mut *changes.lock());
         let mut watches = watches.lock();
+        if is_uprooted {
+            let message =
+                format!("{} was moved or removed while it was watched", watches.root.display());
+            report_fatal(inbox, &ErrorName::NoticeUndelivered.with(message));
+        }
         if overflowed {
             rebuilt.clone_from(&watches.observed);
         }
         rebuilt.retain(|id| watches.observed.contains(id));
         for id in rebuilt {
             if let Err(error) = watches.add(&id) {
-                let mut event = tenter_core::Event::of("transport", "watch", &error);
-                event.fatal = true;
-                inbox.report(event);
+                report_fatal(inbox, &error);
             }
             // A slot may have been filled before its folder was watched.
             committed.insert(id);
@@ -139,6 +153,12 @@ fn relay(
             inbox.may_have_missed();
         }
     }
+}
+
+fn report_fatal(inbox: &Inbox, error: &Error) {
+    let mut event = tenter_core::Event::new("transport", "watch", error.message());
+    event.fatal = true;
+    inbox.report(event);
 }
 
 impl Watches {

@@ -34,6 +34,8 @@ pub struct Counters {
 pub(super) struct Reader {
     roots: Vec<DataId>,
     bounds: Bounds,
+    /// Apart from the floors, since a first floor is no version that this reader has had.
+    delivered: BTreeMap<DataId, u64>,
     /// The forests that had no cut last time. `None` before the first answer.
     troubles: Option<Vec<(Vec<DataId>, Status)>>,
 }
@@ -48,7 +50,12 @@ pub(super) struct Answer {
 
 impl Reader {
     pub(super) fn new(roots: Vec<DataId>, floors: BTreeMap<DataId, u64>) -> Self {
-        Self { roots, bounds: Bounds { floors, ..Bounds::default() }, troubles: None }
+        Self {
+            roots,
+            bounds: Bounds { floors, ..Bounds::default() },
+            delivered: BTreeMap::new(),
+            troubles: None,
+        }
     }
 
     pub(super) fn resolve(
@@ -77,9 +84,9 @@ impl Reader {
 
         let mut changed = Vec::new();
         for root in forests.iter().flat_map(Forest::root_entries) {
-            if self.bounds.floors.insert(root.data_id().clone(), root.version())
-                != Some(root.version())
+            if self.delivered.insert(root.data_id().clone(), root.version()) != Some(root.version())
             {
+                self.bounds.floors.insert(root.data_id().clone(), root.version());
                 changed.push(Arc::clone(&root.revision));
             }
         }

@@ -55,23 +55,33 @@ impl Runner {
         report: impl FnMut(Report),
     ) -> Result<()> {
         let id = &derivation.id;
-        if self.store.head(id)?.is_some_and(|head| head.recorded_at.is_none()) {
+        let head = self.store.head(id)?;
+        if head.as_ref().is_some_and(|head| head.recorded_at.is_none()) {
             // Unless it was asked for by name, a dataset that is already live is just an input.
             return match self.only.contains(id) {
-                true => Err(ErrorName::BackdateRefused
-                    .with(format!(
-                        "{id} already has an ordinary revision, so it can get no earlier ones"
-                    ))
-                    .with_hint("declare the same SQL under a new id")),
+                true => Err(refuse(format!(
+                    "{id} already has an ordinary revision, so it can get no earlier ones"
+                ))),
                 false => Ok(()),
             };
         }
+        if head.as_ref().is_some_and(|head| head.recipe.as_ref() != Some(&derivation.recipe)) {
+            return Err(refuse(format!("{id} has history from another definition")));
+        }
+        let earliest =
+            head.map(|_| self.store.revision(id, 1)).transpose()?.map(|first| first.as_of);
         let (mut graph, (reports, arrivals)) = (Graph::new(), mpsc::sync_channel(0));
         graph.register(self.config.clone())?;
         let cuts = graph.service(tenter_flow::DEFAULT_PATH).follow(derivation.floors(None));
         let (runner, derivation) = (self.clone(), derivation.clone());
-        graph.sink("backfill", [cuts.into()], move |tick| {
+        graph.sink(id.as_str(), [cuts.into()], move |tick| {
             let (head, time) = (runner.store.head(&derivation.id)?, tick.time());
+            let has_cut = tick.value(cuts)?.forests.iter().all(|forest| forest.status.has_cut());
+            if let Some(earliest) = earliest.filter(|&earliest| has_cut && time < earliest) {
+                return Err(refuse(format!(
+                    "its history starts at {earliest}, and cannot be extended back to {time}"
+                )));
+            }
             // An interrupted backfill picks up where it stopped.
             if head.as_ref().is_some_and(|head| head.as_of >= time) {
                 return Ok(());
@@ -92,4 +102,8 @@ impl Runner {
         })?;
         run_reporting(graph, run, &arrivals, report)
     }
+}
+
+fn refuse(why: String) -> tenter_core::Error {
+    ErrorName::BackdateRefused.with(why).with_hint("declare the SQL under a new id")
 }

@@ -7,7 +7,7 @@ use arrow::{
     datatypes::{DataType, Field, Schema},
 };
 use tenter_core::{DataId, ErrorName, Result, Timestamp};
-use tenter_layout::Rows;
+use tenter_layout::{Rows, schema::type_name};
 
 use crate::{Engine, Query, Table};
 
@@ -36,6 +36,23 @@ impl Engine {
             .iter()
             .map(|key| Ok((place(&ours, "left", key)?, place(&theirs, "right", key)?)));
         let keys: Vec<(usize, usize)> = keys.collect::<Result<_>>()?;
+
+        for &(a, b) in &keys {
+            let [a, b] = [ours.field(a), theirs.field(b)];
+            let kinds = [a, b].map(|field| type_name(field.data_type()));
+            // SQL would read the text as numbers, and match "01" with 1.
+            if (kinds[0] == "string") != (kinds[1] == "string")
+                && !kinds.iter().any(|kind| kind == "null")
+            {
+                let message = format!(
+                    "the key {:?} is {} on the left, and {} on the right",
+                    a.name(),
+                    kinds[0],
+                    kinds[1]
+                );
+                return Err(ErrorName::SchemaMismatch.with(message).with_hint("cast one side"));
+            }
+        }
 
         // Columns go by their place, so that no name can act as SQL or collide with another.
         let (mut names, mut values) = (Vec::new(), Vec::new());

@@ -124,10 +124,16 @@ impl<F: Fn(Query) -> Result<Vec<String>>> Rewriter<F> {
         select.projection = projection;
         let _ = select.visit(&mut Keys { columns: &columns, depth: 0 });
         select.from = from;
-        let is_alias = |name: &str| {
-            select.projection.iter().any(|item| matches!(item, SelectItem::ExprWithAlias { alias, .. } if alias.value == name))
+        let is_output = |name: &str| {
+            select.projection.iter().any(|item| match item {
+                SelectItem::ExprWithAlias { alias, .. } => alias.value == name,
+                SelectItem::UnnamedExpr(Expr::CompoundIdentifier(path)) => {
+                    path.last().is_some_and(|last| last.value == name)
+                }
+                _ => false,
+            })
         };
-        columns.retain(|column| !is_alias(&column.name));
+        columns.retain(|column| !is_output(&column.name));
         Ok(columns)
     }
 
@@ -136,9 +142,15 @@ impl<F: Fn(Query) -> Result<Vec<String>>> Rewriter<F> {
         let mut left = self.columns(&mut joined.relation)?;
         for join in &mut joined.joins {
             let mut right = self.columns(&mut join.relation)?;
-            let kind = join.join_operator.clone();
+            // DataFusion knows these two only by their longer names.
+            let kind = match join.join_operator.clone() {
+                Semi(on) => LeftSemi(on),
+                Anti(on) => LeftAnti(on),
+                other => other,
+            };
+            join.join_operator = kind.clone();
             if let Some(constraint) = constraint_of(&mut join.join_operator) {
-                let names: Vec<String> = match constraint {
+                let mut names: Vec<String> = match constraint {
                     JoinConstraint::Using(names) => names
                         .iter()
                         .flat_map(|name| &name.0)
@@ -147,12 +159,14 @@ impl<F: Fn(Query) -> Result<Vec<String>>> Rewriter<F> {
                     JoinConstraint::Natural => left
                         .iter()
                         .map(|c| c.name.clone())
-                        .filter(|name| right.iter().any(|c| c.name == *name))
+                        .filter(|name| !named(&right, name).is_empty())
                         .collect(),
                     _ => Vec::new(),
                 };
                 let _ = constraint
                     .visit(&mut Keys { columns: &[&left[..], &right].concat(), depth: 0 });
+                names.sort();
+                names.dedup();
                 let mut conditions = Vec::new();
                 for name in &names {
                     let (ours, theirs) = (only(&left, name, "left")?, only(&right, name, "right")?);
@@ -174,7 +188,7 @@ impl<F: Fn(Query) -> Result<Vec<String>>> Rewriter<F> {
                 }
             }
             match kind {
-                Semi(_) | Anti(_) | LeftSemi(_) | LeftAnti(_) => {}
+                LeftSemi(_) | LeftAnti(_) => {}
                 RightSemi(_) | RightAnti(_) => left = right,
                 _ => left.extend(right),
             }
@@ -254,8 +268,17 @@ fn shares_keys(joined: &TableWithJoins) -> bool {
         })
 }
 
+/// The places of the columns with this name, or failing that with this name in another case.
+fn named(columns: &[Column], name: &str) -> Vec<usize> {
+    let matching = |is_same: fn(&str, &str) -> bool| {
+        Vec::from_iter((0..columns.len()).filter(|&place| is_same(&columns[place].name, name)))
+    };
+    let exact = matching(|a, b| a == b);
+    if exact.is_empty() { matching(|a, b| a.to_lowercase() == b.to_lowercase()) } else { exact }
+}
+
 fn only(columns: &[Column], name: &str, side: &str) -> Result<usize> {
-    match (0..columns.len()).filter(|&place| columns[place].name == name).collect::<Vec<_>>()[..] {
+    match named(columns, name)[..] {
         [place] => Ok(place),
         [] => plan_err!("the join's {side} side has no column {name:?}"),
         _ => plan_err!("the join's {side} side has more than one column {name:?}"),

@@ -9,7 +9,7 @@ use std::{
 };
 
 use indicatif::{ProgressBar, ProgressStyle};
-use tenter::{Error, Progress};
+use tenter::{Error, Progress, Stop};
 
 /// Work that ends sooner than this shows no bar.
 const QUIET_TIME: Duration = Duration::from_millis(300);
@@ -51,8 +51,8 @@ impl Activity {
         })
     }
 
-    /// A bar for reading a file.
-    pub(crate) fn progress(&self) -> Progress {
+    /// A bar for reading a file, which also ends the read once `stop` is requested.
+    pub(crate) fn progress(&self, stop: Stop) -> Progress {
         let (bar, started) = (self.0.clone(), OnceLock::new());
         if let Ok(style) =
             ProgressStyle::with_template("{msg:9} {wide_bar} {percent:>3}% {elapsed}")
@@ -69,7 +69,7 @@ impl Activity {
                     bar.set_message(stage);
                 }
             }
-            Ok(())
+            stop.check()
         })
     }
 

@@ -8,7 +8,7 @@ use std::{
 use tenter_core::{ErrorName, Result, Timestamp, ports::Clock};
 
 use super::{
-    Run,
+    LogLevel, Run,
     engine::{Engine, ONE_MICROSECOND},
 };
 use crate::{Graph, service};
@@ -31,6 +31,9 @@ impl Graph {
                 .with_hint(
                     "the end is excluded, so a snapshot ends a microsecond after it starts",
                 ));
+        }
+        if let Some(end) = run.end.filter(|&end| end <= start) {
+            run.say(LogLevel::Warning, &format!("the run's end, {end}, has already passed"));
         }
         service::install(&mut self, run)?;
         let (mut engine, mut asked) = (Engine::start(self, run)?, Instant::now());

@@ -77,8 +77,18 @@ impl Roots {
         }
     }
 
+    /// A run that starts again takes nothing older than its outputs have seen, or they would go
+    /// back. A head that cannot be read is the publication node's to report.
     fn live(&self, store: &SharedHistory, feed: Option<Arc<Feed>>) -> Live {
-        Live::new(Arc::clone(store), feed, self.ids.clone(), self.floors.clone())
+        let mut floors = self.floors.clone();
+        for head in self.own_outputs.iter().filter_map(|own| store.head(own).ok().flatten()) {
+            for input in head.dependencies.iter().filter(|input| self.ids.contains(&input.data_id))
+            {
+                let floor = floors.entry(input.data_id.clone()).or_default();
+                *floor = input.version.max(*floor);
+            }
+        }
+        Live::new(Arc::clone(store), feed, self.ids.clone(), floors)
     }
 
     /// A root that descends from this run's own output holds that output's inputs for ever.

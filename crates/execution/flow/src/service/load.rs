@@ -1,11 +1,11 @@
 //! Loads the Frames of the roots that a cut changed, and ticks them in one cycle.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
-use tenter_core::{DataId, Result, Revision, follow::Update};
+use tenter_core::{DataId, Result, Revision, follow::Update, text::listed};
 
 use super::{FabricConfig, report::Reporter};
-use crate::{Frame, Tick, runtime::Node, wiring::Edge};
+use crate::{Frame, LogLevel, Run, Tick, runtime::Node, wiring::Edge};
 
 pub(super) const LOADED: &str = "load.frames";
 
@@ -15,12 +15,20 @@ pub(super) struct Load {
     /// Sorted. Each has the output of its place, and the reports come last.
     ids: Vec<DataId>,
     loaded: u64,
+    never_ticked: BTreeSet<DataId>,
     reporter: Reporter,
 }
 
 impl Load {
     pub(super) fn new(config: FabricConfig, cuts: Edge, ids: Vec<DataId>) -> Self {
-        Self { config, cuts, ids, loaded: 0, reporter: Reporter::default() }
+        Self {
+            config,
+            cuts,
+            never_ticked: ids.iter().cloned().collect(),
+            ids,
+            loaded: 0,
+            reporter: Reporter::default(),
+        }
     }
 
     fn load(&self, revision: &Arc<Revision>, tick: &Tick<'_>) -> Result<Frame> {
@@ -41,12 +49,25 @@ impl Node for Load {
         {
             Ok(frames) => {
                 self.loaded += frames.len() as u64;
-                frames.into_iter().for_each(|(output, frame)| tick.emit(output, Arc::new(frame)));
+                for (output, frame) in frames {
+                    self.never_ticked.remove(&self.ids[output]);
+                    tick.emit(output, Arc::new(frame));
+                }
             }
             Err(error) if error.name() == tenter_core::ErrorName::Interrupted => tick.stop(),
             Err(error) => self.reporter.fail(tick, "store", "load", error),
         }
         self.reporter.send(tick, self.ids.len(), || vec![(LOADED, self.loaded)]);
         Ok(())
+    }
+
+    /// A mistyped id would otherwise give an empty backtest without a word.
+    fn stop(&mut self, run: &Run) {
+        if run.clock.is_none() && !self.never_ticked.is_empty() {
+            run.say(
+                LogLevel::Warning,
+                &format!("the simulation ended with no cut of {}", listed(&self.never_ticked)),
+            );
+        }
     }
 }

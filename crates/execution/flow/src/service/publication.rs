@@ -63,6 +63,7 @@ pub(super) struct Totals {
     acknowledged: u64,
     lost_races: u64,
     repairs: u64,
+    superseded: u64,
 }
 
 impl Totals {
@@ -74,6 +75,7 @@ impl Totals {
             ("publication.acknowledged", self.acknowledged),
             ("publication.lost_races", self.lost_races),
             ("publication.repairs", self.repairs),
+            ("publication.superseded", self.superseded),
         ]
     }
 }
@@ -88,19 +90,16 @@ struct Queue {
 }
 
 impl Queue {
-    fn push(&mut self, request: &Request) -> Result<()> {
-        // A value made before some input's first version could not have used it, so it stands.
-        if self.waiting.back().is_some_and(|last| last.versions.contains(&None)) {
-            for earlier in &mut self.waiting {
-                earlier
-                    .versions
-                    .iter_mut()
-                    .zip(&request.versions)
-                    .for_each(|(old, new)| *old = old.or(*new));
-            }
-        }
+    /// Gives how many waiting values the request supersedes.
+    fn push(&mut self, request: &Request) -> Result<u64> {
+        let mut request = request.clone();
         // A later request says all that a waiting acknowledgement does.
         self.waiting.pop_back_if(|last| last.frame.is_none());
+        // A value cannot name an input that has no version yet. If it has not ticked again by the
+        // time that there is one, it stands for that version, just as an acknowledgement would.
+        let unnamed = self.waiting.pop_back_if(|last| last.versions.contains(&None));
+        let superseded = u64::from(unnamed.is_some() && request.frame.is_some());
+        request.frame = request.frame.or(unnamed.and_then(|earlier| earlier.frame));
         if self.waiting.len() >= MAX_WAITING_PUBLICATIONS {
             return Err(ErrorName::BoundExceeded.with(format!(
                 "{MAX_WAITING_PUBLICATIONS} publications of {} are {}",
@@ -108,8 +107,8 @@ impl Queue {
                 self.wait()
             )));
         }
-        self.waiting.push_back(request.clone());
-        Ok(())
+        self.waiting.push_back(request);
+        Ok(superseded)
     }
 
     fn pop_ready(&mut self) -> Option<(Option<Frame>, Vec<Dependency>)> {
@@ -135,7 +134,7 @@ impl Queue {
             .map(|(id, _)| id)
             .collect();
         if missing.is_empty() {
-            return "waiting for earlier notices to be delivered".to_owned();
+            return "queued behind earlier publications or their notices".to_owned();
         }
         format!("waiting for a first version of {}", listed(missing))
     }
@@ -181,7 +180,7 @@ impl Publication {
             while backlog + accepted.len() < self.config.notification_request_limit
                 && let Some((frame, inputs)) = self.queues[place].pop_ready()
             {
-                match self.commit(place, frame, inputs) {
+                match self.commit(tick, place, frame, inputs) {
                     Err(error) if error.name() == ErrorName::PublicationLost => {
                         self.totals.lost_races += 1;
                         self.reporter.warn(tick, Event::of("publication", "lost", &error));
@@ -202,14 +201,27 @@ impl Publication {
 
     fn commit(
         &mut self,
+        tick: &Tick<'_>,
         place: usize,
         frame: Option<Frame>,
         inputs: Vec<Dependency>,
     ) -> Result<Option<Arc<Revision>>> {
         let (queue, FabricConfig { store, admission, .. }) =
             (&mut self.queues[place], &self.config);
-        let mut attempt =
-            store.begin(admission, &queue.id, Provenance { inputs, ..Provenance::default() })?;
+        let mut attempt = store.begin(
+            admission,
+            &queue.id,
+            Provenance { inputs: inputs.clone(), ..Provenance::default() },
+        )?;
+        let seen =
+            |input: &Dependency| attempt.head().and_then(|head| head.input_version(&input.data_id));
+        if let Some(older) = inputs.iter().find(|input| seen(input) > Some(input.version)) {
+            let message = format!(
+                "{} goes back to an older {}, and cannot be read with it until it catches up",
+                queue.id, older.data_id
+            );
+            self.reporter.warn(tick, Event::new("publication", "regressed", message));
+        }
         self.totals.repairs += attempt.repaired();
         match frame {
             Some(frame) => {
@@ -237,7 +249,8 @@ impl Publication {
 impl Node for Publication {
     fn evaluate(&mut self, tick: &mut Tick<'_>) -> Result<()> {
         let push = |queue: &mut Queue| {
-            tick.news(queue.requests).map_or(Ok(()), |request| queue.push(request))
+            let pushed = tick.news(queue.requests).map_or(Ok(0), |request| queue.push(request));
+            pushed.map(|superseded| self.totals.superseded += superseded)
         };
         let mut accepted = Vec::new();
         if let Err(error) = self.queues.iter_mut().try_for_each(push) {

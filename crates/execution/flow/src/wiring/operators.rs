@@ -3,10 +3,10 @@
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use tenter_core::{ErrorName, Result};
+use tenter_core::{ErrorName, Result, text::counted};
 
 use super::{Graph, Input, Port, Value, miswired};
-use crate::runtime::{Node, Start, Tick, Waker};
+use crate::runtime::{LogLevel, Node, Run, Start, Tick, Waker};
 
 const MAX_PUSHED_VALUES: usize = 65_536;
 
@@ -176,6 +176,19 @@ impl<T: Send + Sync + 'static> Node for PushSource<T> {
         queue.values.pop_front().into_iter().for_each(|value| tick.emit(0, Arc::new(value)));
         queue.waker.iter().filter(|_| !queue.values.is_empty()).for_each(Waker::wake);
         Ok(())
+    }
+
+    fn stop(&mut self, run: &Run) {
+        let mut queue = self.0.lock();
+        queue.is_closed = true;
+        let left = queue.values.len() as u64;
+        drop(queue);
+        if left > 0 {
+            run.say(
+                LogLevel::Warning,
+                &format!("the run ended with {} still waiting", counted(left, "pushed value")),
+            );
+        }
     }
 }
 

@@ -129,7 +129,8 @@ fn waiting_publications_are_bounded_and_any_left_over_are_logged() {
     assert_eq!(
         lines.take(),
         [
-            "the run ended with 2 values of counts unpublished, waiting for a first version of absent"
+            "the run ended with 1 value of counts unpublished, waiting for a first version of absent",
+            "the simulation ended with no cut of absent"
         ]
     );
 }

@@ -3,7 +3,7 @@ use std::time::Duration;
 use tenter_core::{ErrorName, Result};
 use tenter_flow::{DEFAULT_PATH, DependencySelection, Graph};
 
-use crate::rig::{Rig, counter, frame, simulation, sum, value};
+use crate::rig::{Rig, counter, diagnose, frame, simulation, sum, value};
 
 fn sources(names: &[&str]) -> Rig {
     let rig = Rig::new();
@@ -193,4 +193,45 @@ fn a_run_may_subscribe_to_its_own_source_or_to_its_output_at_another_path() {
         (rig.log("b"), rig.log("source")),
         (vec!["1<a:1".to_owned()], vec!["7<".to_owned()])
     );
+}
+
+#[test]
+fn a_value_made_before_an_input_existed_is_never_stamped_with_it_if_a_newer_follows() {
+    let rig = sources(&["a"]);
+    rig.publish(2, "a", 2, &[]);
+    rig.publish(9, "late", 100, &[]);
+    let mut graph = rig.graph();
+    let [a, late] = ["a", "late"].map(|name| graph.subscribe_data(name).unwrap());
+    let total = graph
+        .node("total", [a.into(), late.optional()], move |tick| {
+            Ok(Some(frame(value(tick.value(a)?) + tick.get(late).map_or(0, value))))
+        })
+        .unwrap();
+    graph.publish_data("total", total).unwrap();
+    let diagnostics = diagnose(&mut graph);
+    graph.run(&simulation()).unwrap();
+    assert_eq!(rig.log("total"), ["102<a:2 late:1"]);
+    assert_eq!(diagnostics().metrics["publication.superseded"], "2");
+}
+
+#[test]
+fn an_output_never_goes_back_in_real_time_and_is_reported_if_a_simulation_takes_it_back() {
+    let rig = sources(&["a"]);
+    let newer = rig.publish(15_000, "a", 2, &[]);
+    rig.publish(15_000, "b", 2, &[&newer]);
+    let copy = |run| {
+        let mut graph = rig.graph();
+        let (a, diagnostics) = (graph.subscribe_data("a").unwrap(), diagnose(&mut graph));
+        graph.publish_data("b", a).unwrap();
+        let stop = |tick: &mut tenter_flow::Tick<'_>| {
+            tick.stop();
+            Ok(())
+        };
+        graph.sink("one cycle", [], stop).unwrap();
+        graph.run(&run).unwrap();
+        (rig.log("b").len(), diagnostics().events.contains_key("publication.regressed"))
+    };
+    assert_eq!(copy(rig.real_time().align(Duration::from_millis(10))), (1, false));
+    assert_eq!(copy(rig.real_time()), (2, false));
+    assert_eq!(copy(simulation()), (3, true));
 }

@@ -9,6 +9,7 @@ use super::{Session, look::revision_listing};
 use crate::{
     args::{FileReading, Format, Origin, Publish},
     failure::Outcome,
+    signals::stop_on_signal,
     terminal::{self, Activity},
 };
 
@@ -21,7 +22,7 @@ impl Session<'_> {
             false => FileInput::open(file)?,
         };
         let (activity, mut options) = (Activity::new(), read_options(reading));
-        options.progress = Some(activity.progress());
+        options.progress = Some(activity.progress(stop_on_signal()?));
         let published = self.store.publish_file(&self.caller, &id, file, &options, lineage)?;
         drop(activity);
         published.notes.iter().for_each(terminal::note);
