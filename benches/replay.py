@@ -78,8 +78,8 @@ def run(scratch: Path) -> bool:
             verdict(f"at least 10 times hgraph-fabric's rate ({lead:.1f})", lead >= 10),
             verdict(f"at least 0.8 of that rate at {LONG:,} revisions ({held:.2f})", held >= 0.8),
             verdict(
-                "no more than 8 MiB of growth beyond the short replay's",
-                long["growth"] <= short["growth"] + 8,
+                "no more than 2 MiB of growth beyond the short replay's",
+                long["growth"] <= short["growth"] + 2,
             ),
         ]
     )

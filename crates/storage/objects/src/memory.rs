@@ -14,6 +14,11 @@ use crate::check_key;
 #[derive(Clone, Default)]
 pub struct Memory(Arc<RwLock<BTreeMap<String, Bytes>>>);
 
+/// Plain `Bytes` allocates when it is first cloned, which would make reading a store grow it.
+fn shareable(body: &[u8]) -> Bytes {
+    Bytes::from_owner(Box::<[u8]>::from(body))
+}
+
 impl Objects for Memory {
     fn get(&self, key: &str) -> Result<Option<Bytes>> {
         check_key(key)?;
@@ -41,7 +46,7 @@ impl Objects for Memory {
         if objects.contains_key(key) {
             return Ok(Written::Conflict);
         }
-        objects.insert(key.to_owned(), Bytes::copy_from_slice(body));
+        objects.insert(key.to_owned(), shareable(body));
         Ok(Written::Yes)
     }
 
@@ -54,7 +59,7 @@ impl Objects for Memory {
         check_key(key)?;
         Ok(match self.0.write().get_mut(key) {
             Some(current) if *current == expected.0 => {
-                *current = Bytes::copy_from_slice(body);
+                *current = shareable(body);
                 Written::Yes
             }
             _ => Written::Conflict,
