@@ -83,7 +83,7 @@ def stream_of(frame: Any) -> object:
             frame = _with_one_batch(pa.Table.from_pandas(frame))
         elif isinstance(frame, pa.Table) and len(frame) == 0:
             frame = _with_one_batch(frame)
-        return frame.__arrow_c_stream__()
+        return frame.__arrow_c_stream__(None)
     except (ValueError, TypeError, OverflowError, NotImplementedError) as cause:
         refuse(frame, cause)
 

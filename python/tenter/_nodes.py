@@ -16,10 +16,10 @@ from tenter._values import present
 from tenter._wiring import TS, wiring
 from tenter.errors import NodeFailed, WiringInvalid
 
+R = TypeVar("R")
 S = TypeVar("S")
 
 Function = Callable[..., object]
-Wired = Callable[..., TS[Any]]
 Names = Collection[str] | None
 
 
@@ -176,46 +176,39 @@ class _Instance:
             raise failure_of(self.name, cause) from cause
 
 
-class _Decorator:
-    def __init__(self, doc: str, *, as_views: bool) -> None:
+class _Decorator(Generic[R]):
+    def __init__(self, doc: str, give: Callable[[TS[Any]], R], *, as_views: bool) -> None:
         self.__doc__ = doc
-        self._as_views = as_views
+        self._give, self._as_views = give, as_views
 
     @overload
-    def __call__(self, function: Function, /) -> Wired: ...
+    def __call__(self, function: Function, /) -> Callable[..., R]: ...
     @overload
     def __call__(
         self, /, *, valid: Names = None, active: Names = None
-    ) -> Callable[[Function], Wired]: ...
+    ) -> Callable[[Function], Callable[..., R]]: ...
     def __call__(
         self, function: Function | None = None, /, *, valid: Names = None, active: Names = None
-    ) -> Wired | Callable[[Function], Wired]:
-        def decorate(function: Function) -> Wired:
+    ) -> Callable[..., Any]:
+        def decorate(function: Function) -> Callable[..., R]:
             @functools.wraps(function)
-            def wire(*args: Any, **kwargs: Any) -> TS[Any]:
+            def wire(*args: Any, **kwargs: Any) -> R:
                 step = _Instance(function, args, kwargs, self._as_views)
                 step.required, step.active = step.places(valid), step.places(active)
                 ports = [series._port for _, _, series in step.inputs]
-                return TS(wiring().native.object_node(step.name, ports, step))
+                return self._give(TS(wiring().native.object_node(step.name, ports, step)))
 
             return wire
 
         return decorate if function is None else decorate(function)
 
 
-def _without_output(decorator: _Decorator) -> Callable[..., Any]:
-    def decorate(function: Function | None = None, /, **options: Names) -> Any:
-        if function is None:
-            return functools.partial(decorate, **options)
-        wired = decorator(**options)(function)
+def _output(series: TS[Any]) -> TS[Any]:
+    return series
 
-        @functools.wraps(function)
-        def wire(*args: Any, **kwargs: Any) -> None:
-            wired(*args, **kwargs)
 
-        return wire
-
-    return decorate
+def _nothing(_: TS[Any]) -> None:
+    return None
 
 
 node = _Decorator(
@@ -225,16 +218,16 @@ node = _Decorator(
     waits for every input, or only those named in `valid`; the others are `None` until they tick.
     Only the inputs named in `active`, if that is given, make it run.
     """,
+    _output,
     as_views=False,
 )
 
 compute_node = _Decorator(
     """`node`, but each input is an object with `value`, `valid` and `modified`, as in hgraph.""",
+    _output,
     as_views=True,
 )
 
-sink = _without_output(node)
-sink.__doc__ = "`node`, for a function with no output."
+sink = _Decorator("`node`, for a function with no output.", _nothing, as_views=False)
 
-sink_node = _without_output(compute_node)
-sink_node.__doc__ = "`compute_node`, for a function with no output."
+sink_node = _Decorator("`compute_node`, for a function with no output.", _nothing, as_views=True)

@@ -170,11 +170,9 @@ impl Publication {
     /// Commits what is ready, for as long as there is room for its notices.
     fn drain(&mut self, tick: &mut Tick<'_>, accepted: &mut Vec<Arc<Revision>>) -> Result<()> {
         let backlog = tick.read::<usize>(self.backlog).copied().unwrap_or(0);
-        for place in 0..self.queues.len() {
-            // A notice of an earlier run may never have been sent.
-            if tick.is_first() {
-                accepted.extend(self.config.store.head(&self.queues[place].id)?);
-            }
+        // A notice of an earlier run may never have been sent.
+        for queue in self.queues.iter().filter(|_| tick.is_first()) {
+            accepted.extend(self.config.store.head(&queue.id)?);
         }
         for place in 0..self.queues.len() {
             while backlog + accepted.len() < self.config.notification_request_limit

@@ -207,8 +207,8 @@ pub(crate) fn record<T: Clone + Send + 'static>(
     graph: &mut Graph,
     port: Port<T>,
 ) -> Tape<(i64, T)> {
-    let (tape, entries) = (Tape::new(), |tape: &Tape<_>| tape.0.clone());
-    let entries = entries(&tape);
+    let tape = Tape::new();
+    let entries = tape.0.clone();
     let keep = move |tick: &mut tenter_flow::Tick<'_>| {
         tick.value(port).map(|value| entries.lock().push((tick.time().micros(), value.clone())))
     };
