@@ -3,10 +3,14 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from benches import large_csv, replay
+from benches import land, large_csv, replay
 from benches.measure import hardware
 
-BENCHMARKS: dict[str, Callable[[Path], bool]] = {"large-csv": large_csv.run, "replay": replay.run}
+BENCHMARKS: dict[str, Callable[[Path], bool]] = {
+    "land": land.run,
+    "large-csv": large_csv.run,
+    "replay": replay.run,
+}
 
 
 def main(names: list[str]) -> int:

@@ -2,6 +2,7 @@ import json
 import subprocess
 
 import pytest
+from servers import api, minio, postgres  # noqa: F401
 
 import tenter
 
@@ -24,6 +25,14 @@ class Project:
 
     def json(self, *arguments):
         return json.loads(self.ok(*arguments, "--format", "json"))
+
+    def rows(self, statement):
+        return self.json("sql", statement)["rows"]
+
+    def fails(self, *arguments, code=1):
+        ran = self.run(*arguments)
+        assert ran.returncode == code, ran.stdout + ran.stderr
+        return ran.stderr
 
     def declare(self, text):
         (self.path / "tenter.toml").write_text(text)

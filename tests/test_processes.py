@@ -2,33 +2,15 @@
 
 import json
 import signal
-import subprocess
 import sys
-import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 
 import pyarrow as pa
 import pytest
+from processes import running, wait_for
 
 WORKER = Path(__file__).with_name("worker.py")
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 90
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
-@contextmanager
-def running(project, *command):
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, cwd=project.path, **pipes) as child:
-        try:
-            yield child
-        finally:
-            child.kill()
 
 
 def worker(project, *arguments):

@@ -18,6 +18,7 @@ from tenter._fabric import (
 from tenter._frames import use_polars
 from tenter._nodes import CLOCK, STATE, compute_node, node, sink, sink_node
 from tenter._operators import const, join, push_source, schedule, sql, stop_engine, switch
+from tenter._reading import ReadOptions
 from tenter._revisions import DataDependency, DataRevision, decode_revision, encode_revision
 from tenter._store import Answer, FabricConfig, Store, open
 from tenter._times import MIN_ST, MIN_TD
@@ -48,6 +49,7 @@ __all__ = [
     "FabricConfig",
     "Forest",
     "Frame",
+    "ReadOptions",
     "Store",
     "TenterError",
     "compute_node",

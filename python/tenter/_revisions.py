@@ -32,6 +32,10 @@ class DataRevision:
     recipe: str | None = None
     steady_since: int | None = None
     manifest_crc32: int | None = None
+    commit_seq: int | None = None
+    run_id: str | None = None
+    run_digest: str | None = None
+    retracted: int | None = None
 
 
 def from_document(document: dict[str, Any]) -> DataRevision:

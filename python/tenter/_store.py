@@ -3,18 +3,20 @@ from __future__ import annotations
 import json
 import logging
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
 
 from tenter import _frames, _native, _revisions
 from tenter._cuts import Cut, entries_of
+from tenter._reading import ReadOptions
 from tenter._revisions import DataDependency, DataRevision
 from tenter._times import MIN_ST, Span, Time, optional_micros, optional_span_micros, to_micros
 from tenter.errors import DatasetNotFound, InvalidArgument, StoreCorrupt
 
 Inputs = Cut | Mapping[str, int] | Iterable[DataRevision | DataDependency]
+Path = str | os.PathLike[str]
 
 log = logging.getLogger("tenter")
 
@@ -55,6 +57,12 @@ def _at_most_one(**options: object) -> None:
     given = [name for name, value in options.items() if value is not None and value is not False]
     if len(given) > 1:
         raise InvalidArgument(f"{' and '.join(given)} cannot be given together")
+
+
+def _noted(revision: str, notes: list[str]) -> DataRevision:
+    for note in notes:
+        log.warning("%s", note)
+    return _revisions.from_json(revision)
 
 
 class Answer:
@@ -112,20 +120,44 @@ class Store:
     def publish(
         self,
         data_id: str,
-        frame: _frames.ArrowStream | str | os.PathLike[str],
+        frame: _frames.ArrowStream | Path,
         *,
         inputs: Inputs = (),
         self_predecessor: int | None = None,
         backdate: Time | None = None,
+        reading: ReadOptions | None = None,
     ) -> DataRevision:
         """Stores a Frame, or the file at a path, as a complete new version."""
         origin = _origin(data_id, inputs, self_predecessor, backdate)
         if not isinstance(frame, str | os.PathLike):
+            _at_most_one(reading=reading, **{"a Frame": True})
             return _revisions.from_json(self._native.publish(data_id, frame, origin))
-        revision, notes = self._native.publish_file(data_id, frame, origin)
-        for note in notes:
-            log.warning("%s", note)
-        return _revisions.from_json(revision)
+        return _noted(*self._native.publish_file(data_id, frame, reading or ReadOptions(), origin))
+
+    def land(
+        self,
+        data_id: str,
+        frame: _frames.ArrowStream | Path | Sequence[Path],
+        *,
+        run_id: str | None = None,
+        delete: bool = False,
+        reading: ReadOptions | None = None,
+    ) -> DataRevision:
+        """Appends a Frame, or the files at some paths, as one run.
+
+        A repeated `run_id` lands nothing, and gives the revision that landed it. With `delete`, the
+        rows list keys to remove.
+        """
+        run = (run_id, delete)
+        paths = [frame] if isinstance(frame, str | os.PathLike) else frame
+        if isinstance(paths, list | tuple) and all(isinstance(p, str | os.PathLike) for p in paths):
+            return _noted(*self._native.land_files(data_id, paths, reading or ReadOptions(), run))
+        _at_most_one(reading=reading, **{"a Frame": True})
+        return _revisions.from_json(self._native.land(data_id, frame, run))
+
+    def retract(self, data_id: str, *, commit_seq: int) -> DataRevision:
+        """Takes a run back, as a new version. History stays, and the run's id stays used."""
+        return _revisions.from_json(self._native.retract(data_id, commit_seq))
 
     def ack(self, data_id: str, *, inputs: Inputs, backdate: Time | None = None) -> DataRevision:
         """Records that the current version stands for these inputs. It writes no data."""
@@ -215,5 +247,13 @@ class Store:
         return list(json.loads(self._native.status()))
 
     def run_once(self, *only: str, force: bool = False) -> list[dict[str, Any]]:
-        """Builds every declared dataset that it can, and then raises the first failure."""
+        """Lands and builds every declared dataset that it can, then raises the first failure."""
         return list(json.loads(self._native.run_once(only, force)))
+
+    def runs(self, *only: str) -> list[dict[str, Any]]:
+        """The runs of pipelines, oldest first, as `tenter runs --format json` gives them."""
+        return list(json.loads(self._native.runs(only)))
+
+    def wake(self, name: str) -> None:
+        """Lets the pipelines whose `wait_for` is `name` go ahead."""
+        self._native.wake(name)

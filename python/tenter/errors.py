@@ -48,6 +48,18 @@ class BackdateRefused(TenterError):
     """An imported revision's time is out of order."""
 
 
+class DatasetKindMismatch(TenterError):
+    """A landed dataset was published to, or a published one was landed in."""
+
+
+class KeyInvalid(TenterError):
+    """A dataset's `key` is absent, null in some row, or not the one that it was landed with."""
+
+
+class RunNotFound(TenterError):
+    """The dataset has no run with that `_commit_seq`."""
+
+
 class SchemaMismatch(TenterError):
     """The columns differ from the dataset's, and its schema rule forbids that."""
 
@@ -82,6 +94,30 @@ class DeclarationInvalid(TenterError):
 
 class DeclarationCycle(TenterError):
     """Declared datasets read each other in a circle."""
+
+
+class PipelineUnknownDestination(TenterError):
+    """A pipeline names a destination other than the store."""
+
+
+class SecretUnavailable(TenterError):
+    """The variable or file that a secret refers to is unset, empty or unreadable."""
+
+
+class HostUndeclared(TenterError):
+    """A request, a redirect or a next page leads to a host that is not declared."""
+
+
+class SourceRefused(TenterError):
+    """A source refused the request, or gave an answer that cannot be used."""
+
+
+class CursorInvalid(TenterError):
+    """A record has no usable cursor value, or the cursor is not the one landed so far."""
+
+
+class WaitTimedOut(TenterError):
+    """A run was not woken within its `wait_timeout`."""
 
 
 class StoreSelectorAbsent(TenterError):
@@ -174,6 +210,22 @@ class Internal(TenterError):
 
 class PublicationLost(TenterError):
     """Another writer took the revision first. Nothing of this attempt is visible."""
+
+
+class StoreCommitLockTimeout(TenterError):
+    """A landing waited 30 seconds for the table's lock or for an earlier run."""
+
+
+class LeaseLost(TenterError):
+    """Another process took over the pipeline while this one was running it."""
+
+
+class SourceUnavailable(TenterError):
+    """A source did not answer, or failed in a way that may pass."""
+
+
+class CatalogUnavailable(TenterError):
+    """The catalog did not answer, or cannot be opened."""
 
 
 class CutPending(TenterError):

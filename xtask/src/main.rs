@@ -5,6 +5,7 @@ mod bench;
 mod gates;
 mod install;
 mod python;
+mod servers;
 mod shell;
 mod test;
 

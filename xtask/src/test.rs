@@ -5,6 +5,7 @@ use std::{path::Path, time::Instant};
 use crate::{
     Outcome, gates,
     python::Python,
+    servers,
     shell::{self, build, cargo},
 };
 
@@ -26,8 +27,13 @@ const STAGES: [Stage; 6] = [
         ]))
     }),
     ("rust", |_| shell::run(cargo().args(["test", "--workspace", "--locked", "--no-fail-fast"]))),
-    ("python", |_| shell::run(&mut Python::install()?.module_using("pytest", &build(false)?)?)),
+    ("python", test_python),
 ];
+
+fn test_python(_: &Path) -> Outcome {
+    let mut pytest = Python::install()?.module_using("pytest", &build(false)?)?;
+    shell::run(pytest.envs(servers::install()?.map(|programs| ("TENTER_TEST_SERVERS", programs))))
+}
 
 fn lint_python(_: &Path) -> Outcome {
     let python = Python::install()?;

@@ -92,6 +92,7 @@ impl Document for Revision {
             ("output_version", self.output_version),
             ("self_predecessor", self.self_predecessor.unwrap_or(1)),
             ("steady_since", self.run_start()),
+            ("commit_seq", self.commit_seq.unwrap_or(1)),
         ]
         .into_iter()
         .chain(self.dependencies.iter().map(|input| ("version", input.version)));

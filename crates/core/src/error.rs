@@ -70,6 +70,12 @@ error_names! {
             => "publish the dataset first",
         BackdateRefused: "An imported revision's time is out of order."
             => "import history oldest first, inputs before outputs, ahead of any ordinary revision",
+        DatasetKindMismatch: "A landed dataset was published to, or a published one was landed in."
+            => "use another id",
+        KeyInvalid: "A dataset's `key` is absent, null in some row, or not the one that it was landed with."
+            => "give every row a value in each column of the dataset's `key`",
+        RunNotFound: "The dataset has no run with that `_commit_seq`."
+            => "`tenter log ID` lists a dataset's runs",
         SchemaMismatch: "The columns differ from the dataset's, and its schema rule forbids that."
             => "publish under a new id, or set `schema` in tenter.toml: \"additive\" admits new columns, \"free\" any change",
         TypeUnsupported: "A column cannot be stored or written exactly."
@@ -88,6 +94,18 @@ error_names! {
             => "correct tenter.toml",
         DeclarationCycle: "Declared datasets read each other in a circle."
             => "change one of the queries so that it no longer reads its own descendant",
+        PipelineUnknownDestination: "A pipeline names a destination other than the store."
+            => "leave `destination` out; pipelines write to the store and nowhere else",
+        SecretUnavailable: "The variable or file that a secret refers to is unset, empty or unreadable."
+            => "set it where `tenter run` runs",
+        HostUndeclared: "A request, a redirect or a next page leads to a host that is not declared."
+            => "if you trust that host, add it to the source's `hosts`",
+        SourceRefused: "A source refused the request, or gave an answer that cannot be used."
+            => "check the dataset's `source` and its credentials",
+        CursorInvalid: "A record has no usable cursor value, or the cursor is not the one landed so far."
+            => "name a `cursor` that every record has, and that rises when a record changes",
+        WaitTimedOut: "A run was not woken within its `wait_timeout`."
+            => "`tenter wake NAME` lets the next run go ahead",
         StoreSelectorAbsent: "No tenter.toml is in the directory or above it."
             => "run `tenter init`, or point at a project with -C",
         StoreAbsent: "The project's store has not been created."
@@ -136,6 +154,14 @@ error_names! {
     Transient {
         PublicationLost: "Another writer took the revision first. Nothing of this attempt is visible."
             => "look at the new head, and publish again if this output should follow it",
+        StoreCommitLockTimeout: "A landing waited 30 seconds for the table's lock or for an earlier run."
+            => "try again; another writer is landing a large run, or has stalled",
+        LeaseLost: "Another process took over the pipeline while this one was running it."
+            => "the other process carries on; nothing is landed twice",
+        SourceUnavailable: "A source did not answer, or failed in a way that may pass."
+            => "try again",
+        CatalogUnavailable: "The catalog did not answer, or cannot be opened."
+            => "try again, and check `catalog` under [store]",
         CutPending: "No consistent cut exists yet."
             => "`tenter why` shows what is due; `tenter run --once` builds declared datasets",
         MaxLagExceeded: "The cut has been held back for longer than the reader allows."

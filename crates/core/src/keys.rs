@@ -146,6 +146,28 @@ impl DatasetKeys {
         self.data(&format!("{version:019}.json"))
     }
 
+    pub fn commit_seq(&self) -> String {
+        self.data(".commit_seq")
+    }
+
+    /// `hash` stands for the run's id, which can be any text.
+    pub fn run_id(&self, hash: &str) -> String {
+        format!("{}/run_id/{hash}", self.folder)
+    }
+
+    /// The name of the table's lock. It and the tickets are not objects.
+    pub fn lock(&self) -> String {
+        format!("{}/lock", self.folder)
+    }
+
+    pub fn tickets(&self) -> String {
+        format!("{}/ticket", self.folder)
+    }
+
+    pub fn ticket(&self, commit_seq: u64) -> String {
+        format!("{}/ticket/{commit_seq:019}", self.folder)
+    }
+
     /// The key of an object that a manifest names.
     pub fn data(&self, name: &str) -> String {
         format!("{}/data/{name}", self.folder)

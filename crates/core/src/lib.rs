@@ -1,6 +1,7 @@
 //! The rules of Tenter that need no I/O: names, revisions, the resolver, the declaration, errors,
 //! and the ports that carry no rows.
 
+pub mod catalog;
 pub mod codec;
 pub mod declaration;
 mod error;
@@ -10,6 +11,7 @@ pub mod history;
 mod id;
 pub mod keys;
 pub mod ports;
+pub mod queue;
 mod receipt;
 pub mod resolver;
 mod revision;

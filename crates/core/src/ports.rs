@@ -12,6 +12,13 @@ pub trait Clock: Send + Sync {
 
 pub trait Entropy: Send + Sync {
     fn fill(&self, bytes: &mut [u8]) -> Result<()>;
+
+    /// Sixteen hexadecimal digits.
+    fn name(&self) -> Result<String> {
+        let mut random = [0; 8];
+        self.fill(&mut random)?;
+        Ok(format!("{:016x}", u64::from_be_bytes(random)))
+    }
 }
 
 /// Whether a write must survive a power cut.
@@ -82,3 +89,15 @@ pub trait Upload: Send {
 
     fn finish(self: Box<Self>) -> Result<Written>;
 }
+
+/// Names that one holder at a time can have, and that a dead holder gives up by itself.
+pub trait Locks: Send + Sync + Debug {
+    /// `None` if another has it. A name is a key, as for [`Objects`].
+    fn try_hold(&self, name: &str) -> Result<Option<Hold>>;
+
+    /// The names directly inside `folder` that are held, sorted.
+    fn held(&self, folder: &str) -> Result<Vec<String>>;
+}
+
+/// A lock is held until this is dropped.
+pub type Hold = Box<dyn Send + Sync>;

@@ -48,6 +48,18 @@ pub struct Revision {
     /// The CRC-32 of the output's manifest.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub manifest_crc32: Option<u32>,
+    /// The greatest `_commit_seq` so far. Only a landed dataset has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub commit_seq: Option<u64>,
+    /// The id of the run that this revision landed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run_id: Option<String>,
+    /// Which content that run had, where one id names a file that can change.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run_digest: Option<String>,
+    /// The `_commit_seq` of the run that this revision took back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retracted: Option<u64>,
 }
 
 impl Revision {
@@ -71,6 +83,10 @@ impl Revision {
             recipe: None,
             steady_since: None,
             manifest_crc32: None,
+            commit_seq: None,
+            run_id: None,
+            run_digest: None,
+            retracted: None,
         }
     }
 
@@ -114,6 +130,8 @@ impl Revision {
             "its as-of runs backwards"
         } else if self.output_version < earlier.output_version {
             "its version runs backwards"
+        } else if self.commit_seq < earlier.commit_seq {
+            "its `commit_seq` runs backwards"
         } else if self.run_start() <= earlier.revision && !self.is_steady_after(earlier) {
             "its `steady_since` is untrue"
         } else {

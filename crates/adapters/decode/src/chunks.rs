@@ -1,9 +1,13 @@
 //! Cuts text into chunks of whole records, so that each can be read on its own core.
 
-use std::{fmt::Display, io::Read, sync::Arc};
+use std::{
+    fmt::{self, Display},
+    io::Read,
+    sync::Arc,
+};
 
 use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
-use memchr::{memchr, memchr_iter};
+use memchr::{memchr, memchr_iter, memrchr2};
 use tenter_core::{Error, ErrorName, Result};
 use tenter_layout::parallel;
 
@@ -17,22 +21,47 @@ pub(crate) type Boundary = Arc<dyn Fn(&[u8]) -> usize + Send + Sync>;
 
 pub(crate) struct Chunk {
     pub(crate) text: String,
-    pub(crate) first_line: u64,
+    pub(crate) start: Place,
     pub(crate) is_first: bool,
     pub(crate) is_last: bool,
 }
 
 impl Chunk {
     pub(crate) fn line_at(&self, offset: usize) -> u64 {
-        self.first_line + line_ends(&self.text.as_bytes()[..offset])
+        self.start.line + line_ends(&self.text.as_bytes()[..offset])
     }
 
     pub(crate) fn malformed_at(&self, offset: usize, fault: impl Display) -> Error {
-        malformed(self.line_at(offset), fault)
+        malformed(self.start.after(&self.text.as_bytes()[..offset]), fault)
     }
 }
 
-pub(crate) fn malformed(line: u64, fault: impl Display) -> Error {
+/// A place in a text, counted from 1 as an editor counts.
+#[derive(Clone, Copy)]
+pub(crate) struct Place {
+    pub(crate) line: u64,
+    column: u64,
+}
+
+impl Place {
+    pub(crate) const START: Self = Self { line: 1, column: 1 };
+
+    pub(crate) fn after(self, bytes: &[u8]) -> Self {
+        let (column, last_line) = memrchr2(b'\n', b'\r', bytes)
+            .map_or((self.column, bytes), |end| (1, &bytes[end + 1..]));
+        let characters = last_line.iter().filter(|&&byte| byte & 0xc0 != 0x80).count();
+        Self { line: self.line + line_ends(bytes), column: column + characters as u64 }
+    }
+}
+
+impl Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}, column {}", self.line, self.column)
+    }
+}
+
+/// `line` is a number or a [`Place`].
+pub(crate) fn malformed(line: impl Display, fault: impl Display) -> Error {
     ErrorName::InputMalformed.with(format!("line {line}: {fault}"))
 }
 
@@ -99,7 +128,7 @@ impl Text {
         {
             bytes.truncate(cut.valid_up_to());
         }
-        Ok((checked_text(bytes, 1, self.encoding)?, is_whole))
+        Ok((checked_text(bytes, Place::START, self.encoding)?, is_whole))
     }
 
     /// Gives `job` each chunk after `preamble`, on all cores, and yields the results in order.
@@ -116,11 +145,11 @@ impl Text {
             boundary,
             carried: Vec::new(),
             preamble_bytes: Some(preamble.len()),
-            line: line_ends(preamble.as_bytes()) + 1,
+            place: Place::START.after(preamble.as_bytes()),
         };
         parallel::map_stream(chunks, parallel::workers() * 4, move |raw| {
             let (bytes, mut chunk) = raw?;
-            chunk.text = checked_text(bytes, chunk.first_line, encoding)?;
+            chunk.text = checked_text(bytes, chunk.start, encoding)?;
             job(chunk)
         })
     }
@@ -128,8 +157,8 @@ impl Text {
 
 const ENCODING_HINT: &str = "name the file's encoding with --encoding, or save it as UTF-8";
 
-fn checked_text(bytes: Vec<u8>, first_line: u64, encoding: &'static Encoding) -> Result<String> {
-    let line_of = |bytes: &[u8], offset: usize| first_line + line_ends(&bytes[..offset]);
+fn checked_text(bytes: Vec<u8>, start: Place, encoding: &'static Encoding) -> Result<String> {
+    let line_of = |bytes: &[u8], offset: usize| start.after(&bytes[..offset]);
     if let Some(offset) = memchr(0, &bytes) {
         return Err(malformed(line_of(&bytes, offset), "a NUL byte, so this is not a text file"));
     }
@@ -152,7 +181,7 @@ struct Chunks {
     carried: Vec<u8>,
     /// `None` after the first chunk.
     preamble_bytes: Option<usize>,
-    line: u64,
+    place: Place,
 }
 
 impl Chunks {
@@ -162,7 +191,7 @@ impl Chunks {
         reader.read_exact(&mut vec![0; preamble.unwrap_or(0)]).map_err(unreadable)?;
         let mut bytes = std::mem::take(&mut self.carried);
         let is_last = loop {
-            let wanted = CHUNK_BYTES.max(bytes.len());
+            let wanted = bytes.len().min(MAX_RECORD_BYTES.saturating_sub(bytes.len())).max(CHUNK_BYTES);
             bytes.reserve(wanted);
             if (&mut reader).take(wanted as u64).read_to_end(&mut bytes).map_err(unreadable)?
                 < wanted
@@ -173,7 +202,7 @@ impl Chunks {
                 0 if bytes.len() < MAX_RECORD_BYTES => {}
                 0 => {
                     return Err(malformed(
-                        self.line,
+                        self.place,
                         "a record passes 64 MiB; is a quote or brace left open?",
                     ));
                 }
@@ -184,12 +213,9 @@ impl Chunks {
                 }
             }
         };
-        let first_line = self.line;
-        self.line += line_ends(&bytes);
-        Ok((
-            bytes,
-            Chunk { text: String::new(), first_line, is_first: preamble.is_some(), is_last },
-        ))
+        let start = self.place;
+        self.place = start.after(&bytes);
+        Ok((bytes, Chunk { text: String::new(), start, is_first: preamble.is_some(), is_last }))
     }
 }
 

@@ -69,7 +69,7 @@ fn batches_of(format: &'static str, mut reader: impl RecordBatchReader + Send + 
 }
 
 /// These readers panic on some damaged files, and a bad file deserves a named error.
-fn guarded<T, E: std::error::Error + 'static>(
+pub(crate) fn guarded<T, E: std::error::Error + 'static>(
     format: &str,
     read: impl FnOnce() -> Result<T, E>,
 ) -> Result<T> {

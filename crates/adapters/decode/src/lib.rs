@@ -10,10 +10,16 @@ mod csv;
 mod json;
 mod legacy_parquet;
 mod options;
+mod run;
+mod sheet;
 mod source;
+mod unpack;
 
 use arrow::datatypes::Schema;
-pub use options::{DateOrder, DecimalMark, FileFormat, Progress, ReadOptions};
+pub use options::{
+    DateOrder, DecimalMark, FileFormat, Progress, ReadOptions, parse_delimiter, parse_type,
+};
+pub use run::{Input, decode_run};
 pub use source::Source;
 use tenter_core::Result;
 use tenter_layout::Rows;
@@ -30,17 +36,28 @@ pub struct Decoded {
 /// Reads `source`. A text file's columns take their types from `known` where it has them.
 pub fn decode(source: Source, options: &ReadOptions, known: Option<&Schema>) -> Result<Decoded> {
     let name = source.name().to_owned();
-    let source = source.reporting(options.progress.clone());
-    let decoded = source.format(options).and_then(|format| match format {
-        FileFormat::Csv => csv::decode(source, options, None, known),
-        FileFormat::Tsv => csv::decode(source, options, Some(b'\t'), known),
-        FileFormat::Json => json::decode(source, options, known),
-        FileFormat::Parquet => columnar::parquet(source),
-        FileFormat::Arrow => columnar::arrow(source),
-    });
-    let Decoded { rows, notes } = decoded.map_err(|error| error.at(&name))?;
+    let Decoded { rows, notes } =
+        decode_unnamed(source, options, known).map_err(|error| error.at(&name))?;
     let notes = notes.iter().map(|note| format!("{name}: {note}")).collect();
     let schema = rows.schema().clone();
     let batches = rows.map(move |batch| batch.map_err(|error| error.at(&name)));
     Ok(Decoded { rows: Rows::new(schema, batches), notes })
+}
+
+fn decode_unnamed(
+    source: Source,
+    options: &ReadOptions,
+    known: Option<&Schema>,
+) -> Result<Decoded> {
+    let (source, marked) = unpack::unpacked(source.reporting(options.progress.clone()))?;
+    match marked.map_or_else(|| source.format(options), Ok)? {
+        format @ (FileFormat::Csv | FileFormat::Tsv) => csv::decode(source, options, format, known),
+        format @ FileFormat::Xlsx => {
+            let as_written = ReadOptions { encoding: None, ..options.clone() };
+            csv::decode(sheet::as_csv(&source, options)?, &as_written, format, known)
+        }
+        FileFormat::Json => json::decode(source, options, known),
+        FileFormat::Parquet => columnar::parquet(source),
+        FileFormat::Arrow => columnar::arrow(source),
+    }
 }

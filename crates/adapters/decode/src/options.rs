@@ -1,6 +1,8 @@
 use std::{fmt, str::FromStr, sync::Arc};
 
+use arrow::datatypes::{DataType, TimeUnit};
 use tenter_core::{Error, ErrorName, Result, text::excerpt};
+use tenter_layout::schema::type_name;
 
 /// How to read a file. Whatever is left unset is worked out from the file.
 #[derive(Clone, Debug, Default)]
@@ -18,8 +20,76 @@ pub struct ReadOptions {
     pub header_line: Option<u64>,
     /// A WHATWG encoding label, such as `shift_jis`.
     pub encoding: Option<String>,
+    /// The sheet of a workbook.
+    pub sheet: Option<String>,
+    /// The types of some columns, in place of what their cells suggest. See [`parse_type`].
+    pub types: Vec<(String, DataType)>,
     /// Told how far reading has got.
     pub progress: Option<Progress>,
+    /// A column with nothing in it gets the null type, so that a later run can give it one.
+    pub(crate) leaves_untyped: bool,
+}
+
+impl ReadOptions {
+    pub(crate) fn type_of(&self, column: &str) -> Option<&DataType> {
+        self.types.iter().find(|(name, _)| name == column).map(|(_, data_type)| data_type)
+    }
+}
+
+/// Reads a type as [`type_name`] writes it, such as `string`,
+/// `int64`, `decimal(18, 2)`, `timestamp[us, UTC]` or `list<float32>`.
+pub fn parse_type(name: &str) -> Result<DataType> {
+    known_type(name).ok_or_else(|| {
+        ErrorName::InvalidArgument.with(format!("{} is not a type", excerpt(name))).with_hint(
+            "write string, int64, float64, decimal(18, 2), bool, date, timestamp or timestamp[us, UTC]",
+        )
+    })
+}
+
+/// Reads one character, or `tab`.
+pub fn parse_delimiter(text: &str) -> Result<char> {
+    let text = if matches!(text, "tab" | "\\t") { "\t" } else { text };
+    text.parse()
+        .map_err(|_| ErrorName::InvalidArgument.with("a delimiter is one character, or `tab`"))
+}
+
+fn known_type(name: &str) -> Option<DataType> {
+    use DataType::*;
+    let name = name.replace(' ', "").to_lowercase();
+    let inside = |open: &str, close| name.strip_prefix(open)?.strip_suffix(close);
+    if let Some(item) = inside("list<", '>').filter(|item| item.len() < 100) {
+        return Some(DataType::new_list(known_type(item)?, true));
+    }
+    if let Some(size) = inside("decimal(", ')') {
+        let (digits, scale) = size.split_once(',').unwrap_or((size, "0"));
+        let (digits, scale): (u8, u8) = (digits.parse().ok()?, scale.parse().ok()?);
+        return match digits {
+            _ if scale > digits => None,
+            1..=38 => Some(Decimal128(digits, scale as i8)),
+            39..=76 => Some(Decimal256(digits, scale as i8)),
+            _ => None,
+        };
+    }
+    let usual = match &*name {
+        "text" => "string",
+        "boolean" => "bool",
+        "int" | "integer" => "int64",
+        "float" | "double" => "float64",
+        "time" => "time[us]",
+        "timestamp" => "timestamp[us]",
+        "timestamptz" => "timestamp[us,utc]",
+        other => other,
+    };
+    let units = [TimeUnit::Millisecond, TimeUnit::Microsecond, TimeUnit::Nanosecond];
+    let stamps = units
+        .into_iter()
+        .flat_map(|unit| [None, Some("UTC".into())].map(|zone| Timestamp(unit, zone)));
+    let plain = [
+        Utf8, Binary, Boolean, Int8, Int16, Int32, Int64, UInt8, UInt16, UInt32, UInt64, Float32,
+        Float64, Date32,
+    ];
+    let mut all = plain.into_iter().chain(stamps).chain([Time64(TimeUnit::Microsecond)]);
+    all.find(|known| type_name(known).replace(' ', "").eq_ignore_ascii_case(usual))
 }
 
 /// A callback that is given a stage's name, the work done and the work in all.
@@ -57,6 +127,8 @@ pub enum FileFormat {
     Tsv,
     /// An array of objects, or one object after another.
     Json,
+    /// An Excel workbook.
+    Xlsx,
     /// Apache Parquet.
     Parquet,
     /// Arrow IPC, as a file or a stream.
@@ -96,9 +168,10 @@ impl FromStr for FileFormat {
             "csv" => Ok(Self::Csv),
             "tsv" | "tab" => Ok(Self::Tsv),
             "json" | "jsonl" | "ndjson" => Ok(Self::Json),
+            "xlsx" | "xlsm" => Ok(Self::Xlsx),
             "parquet" | "pq" => Ok(Self::Parquet),
             "arrow" | "arrows" | "feather" | "ipc" => Ok(Self::Arrow),
-            _ => Err(not_one_of(name, "csv, tsv, json, jsonl, parquet and arrow")),
+            _ => Err(not_one_of(name, "csv, tsv, json, jsonl, xlsx, parquet and arrow")),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::{self, Read},
+    io::{self, Read, Seek},
     os::unix::fs::FileExt,
     path::Path,
     sync::Arc,
@@ -14,15 +14,7 @@ use tenter_core::{Error, ErrorName, Result, text::excerpt};
 
 use crate::{FileFormat, Progress, ReadOptions};
 
-/// Files that people try, and that must be turned into something else first.
-const UNREAD_KINDS: [(&[u8], &str); 4] = [
-    (b"\x1f\x8b", "gzip-compressed"),
-    (b"\x28\xb5\x2f\xfd", "zstd-compressed"),
-    (b"PK\x03\x04", "a zip archive or an Excel workbook"),
-    (b"\xd0\xcf\x11\xe0", "an Excel workbook"),
-];
-
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Source {
     name: String,
     file: Arc<File>,
@@ -36,22 +28,41 @@ impl Source {
         let name = path.display().to_string();
         let failed = |cause: io::Error| Error::from_io(&cause, &name);
         let file = File::open(path).map_err(failed)?;
-        let metadata = file.metadata().map_err(failed)?;
-        if !metadata.is_file() {
-            return Self::stream(&name, file);
+        match file.metadata().map_err(failed)?.is_file() {
+            true => Self::of_file(&name, file),
+            false => Self::stream(&name, file),
         }
-        Ok(Self { name, file: Arc::new(file), bytes: metadata.len(), progress: None })
     }
 
     /// Copies a pipe to an unnamed temporary file.
     pub fn stream(name: &str, mut stream: impl Read) -> Result<Self> {
         let failed = |cause: io::Error| Error::from_io(&cause, name);
         let mut file = tempfile::tempfile().map_err(failed)?;
-        let bytes = io::copy(&mut stream, &mut file).map_err(failed)?;
+        io::copy(&mut stream, &mut file).map_err(failed)?;
+        Self::of_file(name, file)
+    }
+
+    /// What `stream` gives, as a file that was inside this one.
+    pub(crate) fn inner(&self, name: &str, stream: impl Read) -> Result<Self> {
+        Ok(Self::stream(name, stream)?.reporting(self.progress.clone()))
+    }
+
+    /// The whole of a file that is already open, from its first byte.
+    pub fn of_file(name: &str, file: File) -> Result<Self> {
+        let bytes = file.metadata().map_err(|cause| Error::from_io(&cause, name))?.len();
         Ok(Self { name: name.to_owned(), file: Arc::new(file), bytes, progress: None })
     }
 
-    pub(crate) fn name(&self) -> &str {
+    pub(crate) fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    /// A reader of the bytes that the file had when it was opened.
+    pub fn reader(&self) -> impl Read + use<> {
+        self.pass("reading")
+    }
+
+    pub fn name(&self) -> &str {
         &self.name
     }
 
@@ -64,7 +75,8 @@ impl Source {
     }
 
     pub(crate) fn file(&self) -> Result<File> {
-        self.file.try_clone().map_err(unreadable)
+        // Clones share one offset.
+        self.file.try_clone().and_then(|mut file| file.rewind().map(|()| file)).map_err(unreadable)
     }
 
     /// A reader from the first byte, which reports its progress as `stage`.
@@ -81,11 +93,6 @@ impl Source {
     /// A binary format's own mark counts for more than the file's name.
     pub(crate) fn format(&self, options: &ReadOptions) -> Result<FileFormat> {
         let start = self.start()?;
-        if let Some((_, kind)) = UNREAD_KINDS.iter().find(|(magic, _)| start.starts_with(magic)) {
-            return Err(ErrorName::InputMalformed
-                .with(format!("the file is {kind}"))
-                .with_hint("unpack it or save it as CSV; `-` reads from a pipe"));
-        }
         let marked = match &start[..] {
             [b'P', b'A', b'R', b'1', 0x15 | 0x16 | 0, ..] => Some(FileFormat::Parquet),
             [b'A', b'R', b'R', b'O', b'W', b'1', 0, ..] | [0xff, 0xff, 0xff, 0xff, ..] => {

@@ -5,16 +5,19 @@
 
 mod categories;
 mod ipc_text;
+pub mod landed;
 mod manifest;
 pub mod parallel;
 mod ports;
 mod read;
 mod rows;
 pub mod schema;
+mod stop;
 mod write;
 
-pub use manifest::{Contents, Manifest, PartEntry};
+pub use manifest::{Contents, Manifest, ManifestBody, PartEntry, Size};
 pub use ports::{Attempt, Commit, CommitKind, Provenance, Rules, Versions};
-pub use read::{Part, StoredVersion};
+pub use read::{Body, Part, Scan, StoredVersion};
 pub use rows::Rows;
+pub use stop::Stop;
 pub use write::{FrameWriter, PartSettings};

@@ -1,6 +1,6 @@
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, iter::Sum};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tenter_core::{
     DataId,
     codec::{Document, ordinal_fault},
@@ -10,7 +10,7 @@ use tenter_core::{
 
 /// Lists the parts of one version.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Manifest {
+pub struct Manifest<C = Contents> {
     pub format_version: u32,
     pub data_id: DataId,
     pub version: u64,
@@ -19,7 +19,40 @@ pub struct Manifest {
     /// Random, so that a writer can recognise its own manifest.
     pub attempt: String,
     #[serde(flatten)]
-    pub contents: Contents,
+    pub contents: C,
+}
+
+/// What one kind of manifest holds.
+pub trait ManifestBody: Serialize + DeserializeOwned {
+    const KIND: &'static str;
+
+    fn fault(&self) -> Option<String>;
+}
+
+/// How much is stored. For a table with a key, that includes rows which newer ones have replaced.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Size {
+    pub rows: u64,
+    pub bytes: u64,
+    pub memory_bytes: u64,
+}
+
+impl Size {
+    pub(crate) fn of(parts: &[PartEntry], memory_bytes: u64) -> Self {
+        let each =
+            parts.iter().map(|part| Self { rows: part.rows, bytes: part.bytes, memory_bytes: 0 });
+        Self { memory_bytes, ..each.sum() }
+    }
+}
+
+impl Sum for Size {
+    fn sum<I: Iterator<Item = Self>>(sizes: I) -> Self {
+        sizes.fold(Self::default(), |a, b| Self {
+            rows: a.rows.saturating_add(b.rows),
+            bytes: a.bytes.saturating_add(b.bytes),
+            memory_bytes: a.memory_bytes.saturating_add(b.memory_bytes),
+        })
+    }
 }
 
 /// The rows of a version, apart from its name.
@@ -48,28 +81,44 @@ pub struct PartEntry {
     pub crc32: Vec<u32>,
 }
 
+/// Whether a name stays inside `data/`, and within the room kept for it.
+pub(crate) fn is_plain_name(name: &str) -> bool {
+    let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+    name.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && name.bytes().all(plain)
+        && "/data/".len() + name.len() <= RESERVED_KEY_BYTES
+}
+
 impl PartEntry {
-    fn is_sound(&self) -> bool {
-        let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
-        self.name.starts_with(|first: char| first.is_ascii_alphanumeric())
-            && self.name.bytes().all(plain)
-            && "/data/".len() + self.name.len() <= RESERVED_KEY_BYTES
+    pub fn format(&self) -> PartFormat {
+        if self.name.ends_with(".arrow") { PartFormat::Arrow } else { PartFormat::Parquet }
+    }
+
+    pub(crate) fn fault(&self) -> Option<String> {
+        let is_sound = is_plain_name(&self.name)
             && self.block_bytes > 0
-            && self.bytes.div_ceil(self.block_bytes) == self.crc32.len() as u64
+            && self.bytes.div_ceil(self.block_bytes) == self.crc32.len() as u64;
+        (!is_sound).then(|| format!("the entry for part {:?} is malformed", self.name))
     }
 }
 
-impl Document for Manifest {
-    const KIND: Option<&'static str> = Some("manifest");
+impl ManifestBody for Contents {
+    const KIND: &'static str = "manifest";
 
     fn fault(&self) -> Option<String> {
-        let Contents { parts, rows, .. } = &self.contents;
-        if let Some(part) = parts.iter().find(|part| !part.is_sound()) {
-            return Some(format!("the entry for part {:?} is malformed", part.name));
-        }
-        if parts.iter().try_fold(0u64, |sum, part| sum.checked_add(part.rows)) != Some(*rows) {
-            return Some("`rows` is not the sum over its parts".to_owned());
-        }
-        ordinal_fault("version", self.version).or_else(|| ordinal_fault("revision", self.revision))
+        self.parts.iter().find_map(PartEntry::fault).or_else(|| {
+            let is_sum = Size::of(&self.parts, 0).rows == self.rows;
+            (!is_sum).then(|| "`rows` is not the sum over its parts".to_owned())
+        })
+    }
+}
+
+impl<C: ManifestBody> Document for Manifest<C> {
+    const KIND: Option<&'static str> = Some(C::KIND);
+
+    fn fault(&self) -> Option<String> {
+        (self.contents.fault())
+            .or_else(|| ordinal_fault("version", self.version))
+            .or_else(|| ordinal_fault("revision", self.revision))
     }
 }

@@ -5,7 +5,7 @@ use tenter_core::{
 };
 use tenter_token::Admission;
 
-use crate::{Rows, StoredVersion};
+use crate::{Rows, StoredVersion, landed::LandingRules};
 
 /// A store, as execution sees it.
 pub trait Versions: History + Send + Sync {
@@ -62,6 +62,11 @@ pub struct Commit {
 }
 
 impl Commit {
+    /// Whether a revision was added.
+    pub fn is_new(&self) -> bool {
+        !matches!(self.kind, CommitKind::Unchanged | CommitKind::Repeated)
+    }
+
     #[doc(hidden)]
     pub fn new(revision: Arc<Revision>, kind: CommitKind) -> Self {
         Self { revision, kind }
@@ -77,6 +82,23 @@ pub enum CommitKind {
         /// How many rows it has.
         rows: u64,
     },
+    /// A run of rows was appended. It is empty if, say, no row differed from its key's current one.
+    Landed {
+        /// How many rows it stored.
+        rows: u64,
+    },
+    /// A run that removes keys was appended.
+    Deleted {
+        /// How many keys it lists.
+        keys: u64,
+    },
+    /// A run was taken back.
+    Retracted {
+        /// How many rows or keys it had.
+        rows: u64,
+    },
+    /// The run's id had been landed before, by this revision, so nothing was added.
+    Repeated,
     /// New inputs for the same version.
     Acknowledged,
     /// The head already said the same, so no revision was added.
@@ -87,7 +109,18 @@ pub enum CommitKind {
 pub trait Rules: Send + Sync {
     fn schema_rule(&self, id: &DataId) -> SchemaRule;
 
-    fn check(&self, candidate: &StoredVersion) -> Result<()>;
+    /// `added` is the part of `candidate` that no earlier check has seen, if there is any.
+    fn check(&self, candidate: &StoredVersion, added: Option<&StoredVersion>) -> Result<()>;
+
+    /// Refuses a dataset that is declared to be landed.
+    fn allow_publishing(&self, _: &DataId) -> Result<()> {
+        Ok(())
+    }
+
+    /// Refuses a dataset that is declared to be derived.
+    fn landing(&self, _: &DataId) -> Result<LandingRules> {
+        Ok(LandingRules::default())
+    }
 }
 
 /// A bare schema rule applies to every dataset, and has no checks.
@@ -96,7 +129,7 @@ impl Rules for SchemaRule {
         *self
     }
 
-    fn check(&self, _: &StoredVersion) -> Result<()> {
+    fn check(&self, _: &StoredVersion, _: Option<&StoredVersion>) -> Result<()> {
         Ok(())
     }
 }

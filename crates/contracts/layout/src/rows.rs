@@ -8,7 +8,7 @@ use arrow::{
 };
 use tenter_core::{Error, ErrorName, Result};
 
-use crate::schema::{cast_exactly, plain_schema};
+use crate::schema::{cast_exactly, fit_batch, plain_schema};
 
 /// One table, as a stream of Arrow batches that share a schema.
 pub struct Rows {
@@ -77,6 +77,20 @@ impl Rows {
             cast.map_err(|cause| ErrorName::TypeUnsupported.with(cause.to_string()))
         };
         Ok(Self::new(schema, self.map(move |batch| batch.and_then(&cast))))
+    }
+
+    /// The same rows in the columns of `schema`, by name. Those that they lack are null.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn fitted(self, schema: &SchemaRef) -> Self {
+        let wanted = Arc::clone(schema);
+        Self::new(Arc::clone(schema), self.map(move |batch| fit_batch(&batch?, &wanted)))
+    }
+
+    /// A table that could not be started, and says why when it is read.
+    #[doc(hidden)]
+    pub fn failing(schema: &SchemaRef, error: Error) -> Self {
+        Self::new(Arc::clone(schema), std::iter::once(Err(error)))
     }
 
     /// Reads every row into one batch.

@@ -2,15 +2,18 @@
 
 mod order;
 mod parse;
+mod source;
+mod validate;
 
 use std::{collections::BTreeMap, time::Duration};
 
 pub use order::dependency_order;
 use serde::{Deserialize, Serialize};
+pub use source::{Paging, Secret, Setting, SourceDeclaration, SourceKind};
 
 use crate::DataId;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields, default, expecting = "a table")]
 pub struct Declaration {
     pub store: StoreSettings,
@@ -34,6 +37,13 @@ impl Declaration {
         self.datasets.get(id)?.sql.as_deref()
     }
 
+    /// Whether `tenter run` makes `id`, from a query or from a source.
+    pub fn is_run(&self, id: &DataId) -> bool {
+        self.datasets
+            .get(id)
+            .is_some_and(|declared| declared.sql.is_some() || declared.source.is_some())
+    }
+
     /// Each derived dataset, with its query.
     pub fn derived(&self) -> impl Iterator<Item = (&DataId, &str)> {
         self.datasets.iter().filter_map(|(id, declared)| Some((id, declared.sql.as_deref()?)))
@@ -44,6 +54,7 @@ impl Declaration {
 #[serde(deny_unknown_fields, default, expecting = "a table")]
 pub struct StoreSettings {
     pub url: Option<String>,
+    pub catalog: Option<Setting>,
     pub durability: Durability,
     pub format: PartFormat,
     pub compression: Compression,
@@ -96,7 +107,7 @@ pub struct RunSettings {
     pub align: Option<Duration>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields, default, expecting = "a table")]
 pub struct DatasetDeclaration {
     pub description: Option<String>,
@@ -105,6 +116,43 @@ pub struct DatasetDeclaration {
     pub checks: Checks,
     #[serde(deserialize_with = "parse::duration")]
     pub max_lag: Option<Duration>,
+    /// The types of columns that are read from text.
+    pub types: BTreeMap<String, String>,
+    pub key: Vec<String>,
+    pub history: Option<Kept>,
+    pub source: Option<SourceDeclaration>,
+    /// A span of time, or a cron expression.
+    #[serde(alias = "cron")]
+    pub every: Option<String>,
+    pub timezone: Option<String>,
+    pub retries: Option<u32>,
+    #[serde(deserialize_with = "parse::duration")]
+    pub backoff: Option<Duration>,
+    pub wait_for: Option<String>,
+    #[serde(deserialize_with = "parse::duration")]
+    pub wait_timeout: Option<Duration>,
+    pub destination: Option<toml::Value>,
+}
+
+impl DatasetDeclaration {
+    /// The first of its keys that only a landed dataset has.
+    pub fn landed_by(&self) -> Option<&'static str> {
+        let keys = [
+            ("source", self.source.is_some()),
+            ("key", !self.key.is_empty()),
+            ("history", self.history.is_some()),
+        ];
+        keys.into_iter().find_map(|(key, is_set)| is_set.then_some(key))
+    }
+}
+
+/// Which of its rows a run stores.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kept {
+    All,
+    /// Those that differ from their key's current row.
+    Vintage,
 }
 
 /// How a new version's columns may differ from the previous version's.

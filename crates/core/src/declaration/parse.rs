@@ -13,11 +13,15 @@ use crate::{
 /// Below this, the SQL engine's own buffers do not fit.
 const MIN_MEMORY_LIMIT_BYTES: u64 = 16 << 20;
 
+const SENSITIVE_WORDS: [&str; 8] =
+    ["://", "token", "password", "secret", "auth", "_key", "-key", "apikey"];
+
 impl Declaration {
     /// Reads the bytes of a `tenter.toml`.
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         let text = decode_text(bytes)?;
-        toml::from_str(&text).map_err(|cause| describe(&cause, &text))
+        let declared: Self = toml::from_str(&text).map_err(|cause| describe(&cause, &text))?;
+        declared.validate().map(|()| declared)
     }
 }
 
@@ -50,7 +54,15 @@ fn describe(cause: &toml::de::Error, text: &str) -> Error {
         Some(span) => {
             let line = line_at(text.as_bytes(), span.start);
             let source = text.lines().nth(line - 1).unwrap_or_default().trim();
-            format!("tenter.toml, line {line} (`{}`)", source.chars().take(80).collect::<String>())
+            // Someone may have pasted a secret into a source, and this message goes to logs.
+            let lowered = source.to_lowercase();
+            let is_sensitive = SENSITIVE_WORDS.iter().any(|word| lowered.contains(word));
+            let shown = if is_sensitive {
+                source.split_inclusive('=').next().unwrap_or_default()
+            } else {
+                source
+            };
+            format!("tenter.toml, line {line} (`{}`)", shown.chars().take(80).collect::<String>())
         }
         None => "tenter.toml".to_owned(),
     };

@@ -9,8 +9,9 @@ mod typed;
 mod wiring;
 
 pub use frame::Frame;
-pub use runtime::{LogLevel, Run, Stop, Tick};
+pub use runtime::{LogLevel, Run, Tick};
 pub use service::{Diagnostics, FabricConfig};
+pub use tenter_layout::Stop;
 pub use typed::{Cell, Row, RowView};
 pub use wiring::{
     DEFAULT_PATH, DependencyHandle, DependencySelection, Graph, Input, Port, Pusher, Service, Value,

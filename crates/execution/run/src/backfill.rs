@@ -23,8 +23,7 @@ impl Runner {
         }
         let run = Run::by_clock(None).start(from).end(to).stop(self.stop.clone());
         let report = RefCell::new(report);
-        let tell =
-            |id: &DataId, outcome| report.borrow_mut()(Report { data_id: id.clone(), outcome });
+        let tell = |id: &DataId, outcome| report.borrow_mut()(Report::new(id, outcome));
         let build = |derivation: &Derivation| {
             let (id, mut is_told) = (&derivation.id, false);
             self.replay_into(derivation, &run, |report| {
@@ -70,7 +69,7 @@ impl Runner {
         }
         let earliest =
             head.map(|_| self.store.revision(id, 1)).transpose()?.map(|first| first.as_of);
-        let (mut graph, (reports, arrivals)) = (Graph::new(), mpsc::sync_channel(0));
+        let (mut graph, (reports, arrivals)) = (Graph::new(), mpsc::channel());
         graph.register(self.config.clone())?;
         let cuts = graph.service(tenter_flow::DEFAULT_PATH).follow(derivation.floors(None));
         let (runner, derivation) = (self.clone(), derivation.clone());
@@ -88,9 +87,7 @@ impl Runner {
             }
             match runner.build(&derivation, head, &tick.value(cuts)?.forests, When::Past(time)) {
                 Ok(Outcome::Current(_)) => {}
-                Ok(outcome) => {
-                    drop(reports.send(Report { data_id: derivation.id.clone(), outcome }))
-                }
+                Ok(outcome) => drop(reports.send(Report::new(&derivation.id, outcome))),
                 Err(error)
                     if matches!(
                         error.name(),
@@ -100,7 +97,7 @@ impl Runner {
             }
             Ok(())
         })?;
-        run_reporting(graph, run, &arrivals, report)
+        run_reporting(|| graph.run(run), &arrivals, report)
     }
 }
 

@@ -1,13 +1,17 @@
 //! Keeps declared datasets up to date, as one real-time graph.
 
 use std::{
-    sync::{Arc, mpsc},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+        mpsc,
+    },
     thread,
     time::Duration,
 };
 
 use tenter_core::{Error, ErrorKind, ErrorName, Result, Revision, follow::Update};
-use tenter_flow::{Graph, Port, Run, Tick};
+use tenter_flow::{Graph, LogLevel, Port, Run, Stop, Tick};
 use tenter_layout::CommitKind;
 
 use crate::{Derivation, Outcome, Report, Runner, runner::When};
@@ -16,25 +20,41 @@ const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
 
 /// Planning a statement recurses over its expressions.
-const STACK_BYTES: usize = 16 << 20;
+pub(crate) const STACK_BYTES: usize = 16 << 20;
 
-pub(crate) type Reports = mpsc::SyncSender<Report>;
+pub(crate) type Reports = mpsc::Sender<Report>;
 
 impl Runner {
-    /// Builds each dataset whenever its inputs' cut moves, until `run` is stopped.
+    /// Lands on schedule, and builds each dataset whenever its inputs' cut moves, until the stop.
     pub fn keep_up(&self, run: &Run, mut report: impl FnMut(Report)) -> Result<()> {
-        let (reports, arrivals) = mpsc::sync_channel(0);
-        let mut graph = Graph::new();
+        let (reports, arrivals) = mpsc::channel();
+        let (mut graph, mut derives) = (Graph::new(), false);
         for id in self.order()? {
             match &self.declared[&id] {
-                Ok(derivation) => self.wire(&mut graph, derivation, reports.clone())?,
-                Err(error) => {
-                    report(Report { data_id: id, outcome: Outcome::Failed(error.clone()) })
+                Ok(derivation) => {
+                    self.wire(&mut graph, derivation, reports.clone())?;
+                    derives = true;
                 }
+                Err(error) => report(Report::new(&id, Outcome::Failed(error.clone()))),
             }
         }
-        drop(reports);
-        run_reporting(graph, run, &arrivals, report)
+        if !derives && !self.chosen_pipelines().any(|(_, pipeline)| pipeline.is_ok()) {
+            return self.land_once(&mut report);
+        }
+        let (has_failed, stop) = (Arc::new(AtomicBool::new(false)), self.stop.clone());
+        let failed = Arc::clone(&has_failed);
+        let lander = Self {
+            stop: Stop::when(move || failed.load(Ordering::Relaxed) || stop.is_requested()),
+            ..self.clone()
+        };
+        let trouble = |line: &str| run.say(LogLevel::Warning, line);
+        let work = move || {
+            thread::scope(|scope| {
+                lander.keep_landing(scope, &reports, &trouble);
+                graph.run(run).inspect_err(|_| has_failed.store(true, Ordering::Relaxed))
+            })
+        };
+        run_reporting(work, &arrivals, report)
     }
 
     /// Each dataset has a service of its own. With a shared cut, one that reads a source and that
@@ -58,17 +78,16 @@ impl Runner {
     }
 }
 
-/// Runs `graph` on a thread of its own, so that `report` can borrow from its caller.
+/// Runs `work` on a thread of its own, so that `report` can borrow from its caller.
 pub(crate) fn run_reporting(
-    graph: Graph,
-    run: &Run,
+    work: impl FnOnce() -> Result<()> + Send,
     arrivals: &mpsc::Receiver<Report>,
     report: impl FnMut(Report),
 ) -> Result<()> {
     thread::scope(|scope| {
         let builder = thread::Builder::new().name("tenter-run".to_owned()).stack_size(STACK_BYTES);
         let running = builder
-            .spawn_scoped(scope, || graph.run(run))
+            .spawn_scoped(scope, work)
             .map_err(|cause| Error::from_io(&cause, "cannot start the run"))?;
         arrivals.iter().for_each(report);
         running.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
@@ -123,7 +142,7 @@ impl Builder {
             matches!(&outcome, Outcome::Computed(commit) if commit.kind == CommitKind::Unchanged);
         let accepted =
             outcome.revision().filter(|_| !is_repeat).map(|revision| vec![Arc::clone(revision)]);
-        let _ = self.reports.send(Report { data_id: id.clone(), outcome });
+        let _ = self.reports.send(Report::new(id, outcome));
         Ok(accepted)
     }
 }

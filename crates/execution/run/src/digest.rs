@@ -7,7 +7,7 @@ use twox_hash::XxHash3_128;
 /// Digests are never stored, so their form is free to change. A version that cannot be read equals
 /// nothing, which lets a rebuild replace a damaged one.
 pub(crate) fn same_rows(a: &StoredVersion, b: &StoredVersion, in_order: bool) -> bool {
-    a.contents().rows == b.contents().rows
+    a.size().rows == b.size().rows
         && same_columns(a.schema(), b.schema())
         && digest(a, in_order).is_some_and(|ours| digest(b, in_order) == Some(ours))
 }

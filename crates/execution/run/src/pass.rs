@@ -1,6 +1,10 @@
 //! One pass over the declared datasets, in dependency order.
 
-use std::{cell::RefCell, collections::HashMap, sync::Arc};
+use std::{
+    cell::RefCell,
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use tenter_core::{
     DataId, ErrorName, Result, Revision,
@@ -12,9 +16,10 @@ use tenter_layout::Versions;
 use crate::{Derivation, Outcome, Report, Runner, runner::When};
 
 impl Runner {
-    /// Builds each dataset once, from sources that are read once.
-    pub fn pass(&self, report: impl FnMut(Report)) -> Result<()> {
+    /// Lands what there is to land, and then builds each dataset once, from sources that are read once.
+    pub fn pass(&self, mut report: impl FnMut(Report)) -> Result<()> {
         let order = self.order()?;
+        self.land_once(&mut report)?;
 
         // Outputs are pinned before their inputs, so that no head has seen more than the pass will.
         // A head that cannot be read fails its readers when their turn comes.
@@ -24,11 +29,12 @@ impl Runner {
         }
 
         let report = RefCell::new(report);
-        let tell =
-            |id: &DataId, outcome| report.borrow_mut()(Report { data_id: id.clone(), outcome });
+        let tell = |id: &DataId, outcome| report.borrow_mut()(Report::new(id, outcome));
         let build = |derivation: &Derivation| {
             let outcome = self.build_pinned(derivation, &pinned)?;
-            pinned.heads.borrow_mut().insert(derivation.id.clone(), outcome.revision().cloned());
+            if let Some(head) = outcome.revision() {
+                pinned.heads.borrow_mut().insert(derivation.id.clone(), Some(Arc::clone(head)));
+            }
             tell(&derivation.id, outcome);
             Ok(())
         };
@@ -38,6 +44,11 @@ impl Runner {
     /// Each dataset has its own cut: a shared one would wait for the outputs of this very pass.
     fn build_pinned(&self, derivation: &Derivation, pinned: &Pinned<'_>) -> Result<Outcome> {
         let (id, head) = (&derivation.id, pinned.head(&derivation.id)?);
+        if let Some(awaited) = self.unlanded_ancestor(id, pinned)? {
+            return Ok(Outcome::Waiting(
+                ErrorName::CutPending.with(format!("{id}: {awaited} has landed nothing yet")),
+            ));
+        }
         for input in derivation.inputs.iter().filter(|input| !self.declared.contains_key(*input)) {
             if pinned.head(input)?.is_none() {
                 return Err(ErrorName::DatasetNotFound
@@ -50,6 +61,23 @@ impl Runner {
         let bounds = Bounds { floors: floors.collect(), ..Bounds::default() };
         let forests = Resolver::new(pinned, &bounds).resolve(&derivation.inputs)?;
         self.build(derivation, head, &forests, When::Now)
+    }
+
+    /// A pipeline with no version yet, for lack of which `id` cannot be built.
+    fn unlanded_ancestor(&self, id: &DataId, pinned: &Pinned<'_>) -> Result<Option<DataId>> {
+        let (mut open, mut seen) = (Vec::from_iter(self.inputs_of(id)), HashSet::new());
+        while let Some(input) = open.pop() {
+            if !seen.insert(input) || pinned.head(input)?.is_some() {
+                continue;
+            }
+            if self.pipelines.contains_key(input) {
+                return Ok(Some(input.clone()));
+            }
+            if self.declared.contains_key(input) {
+                open.extend(self.inputs_of(input));
+            }
+        }
+        Ok(None)
     }
 }
 

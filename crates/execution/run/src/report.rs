@@ -12,6 +12,14 @@ pub struct Report {
     pub data_id: DataId,
     /// What became of it.
     pub outcome: Outcome,
+    /// What was assumed or skipped while its source was read.
+    pub notes: Vec<String>,
+}
+
+impl Report {
+    pub(crate) fn new(data_id: &DataId, outcome: Outcome) -> Self {
+        Self { data_id: data_id.clone(), outcome, notes: Vec::new() }
+    }
 }
 
 /// What became of one declared dataset.
@@ -20,11 +28,21 @@ pub struct Report {
 pub enum Outcome {
     /// It was computed, and that gave a new version, an acknowledgement, or no change.
     Computed(Commit),
-    /// Its inputs and its definition are those of this head, so nothing was computed.
+    /// Rows from its source, or from the queue, were landed.
+    #[non_exhaustive]
+    Landed {
+        /// Its head afterwards.
+        revision: Arc<Revision>,
+        /// How many runs were appended.
+        batches: u64,
+        /// How many rows they stored.
+        rows: u64,
+    },
+    /// This head has seen its inputs and its definition, or all that its source has.
     Current(Arc<Revision>),
-    /// Its inputs have no cut, for this reason. A daemon builds it once they have.
+    /// It cannot go ahead yet, for this reason. A daemon takes it up once it can.
     Waiting(Error),
-    /// It failed, and nothing was committed.
+    /// It failed. Only the whole batches of a pipeline may have been committed.
     Failed(Error),
     /// It was not tried, because this dataset upstream failed.
     Held(DataId),
@@ -34,7 +52,9 @@ impl Outcome {
     /// The dataset's head afterwards, if it is up to date.
     pub fn revision(&self) -> Option<&Arc<Revision>> {
         match self {
-            Self::Computed(Commit { revision, .. }) | Self::Current(revision) => Some(revision),
+            Self::Computed(Commit { revision, .. })
+            | Self::Landed { revision, .. }
+            | Self::Current(revision) => Some(revision),
             Self::Waiting(_) | Self::Failed(_) | Self::Held(_) => None,
         }
     }
@@ -47,6 +67,7 @@ impl Outcome {
                 CommitKind::Acknowledged => "acknowledged",
                 _ => "unchanged",
             },
+            Self::Landed { .. } => "landed",
             Self::Current(_) => "current",
             Self::Waiting(_) => "waiting",
             Self::Failed(_) => "failed",
@@ -62,12 +83,19 @@ impl Serialize for Report {
             Outcome::Waiting(error) | Outcome::Failed(error) => (None, Some(error)),
             _ => (None, None),
         };
-        let mut report = serializer.serialize_struct("Report", 5)?;
+        let mut report = serializer.serialize_struct("Report", 7)?;
         report.serialize_field("data_id", &self.data_id)?;
         report.serialize_field("outcome", self.outcome.as_str())?;
         report.serialize_field("revision", &self.outcome.revision())?;
         report.serialize_field("held_by", &held_by)?;
         report.serialize_field("error", &error)?;
+        let rows = match &self.outcome {
+            Outcome::Landed { rows, .. }
+            | Outcome::Computed(Commit { kind: CommitKind::Published { rows }, .. }) => Some(rows),
+            _ => None,
+        };
+        report.serialize_field("rows", &rows)?;
+        report.serialize_field("notes", &self.notes)?;
         report.end()
     }
 }

@@ -6,24 +6,32 @@ use std::{
 };
 
 use tenter_core::{
-    DataId, ErrorName, Result, Revision, Timestamp, declaration::dependency_order, ports::Clock,
+    DataId, ErrorName, Result, Revision, Timestamp,
+    declaration::dependency_order,
+    ports::{Clock, Entropy},
+    queue::Queue,
     resolver::Forest,
 };
 use tenter_flow::{FabricConfig, Stop};
-use tenter_layout::{Provenance, Versions};
+use tenter_layout::{Provenance, landed::Landings};
 use tenter_token::Admission;
 
-use crate::{Derivation, Outcome, digest::same_rows};
+use crate::{Derivation, Journals, Outcome, Pipeline, digest::same_rows};
 
 #[derive(Clone)]
 pub struct Runner {
-    pub store: Arc<dyn Versions>,
+    pub store: Arc<dyn Landings>,
     pub admission: Admission,
     pub clock: Arc<dyn Clock>,
+    pub entropy: Arc<dyn Entropy>,
     /// The same store, for the graphs that follow it.
     pub config: FabricConfig,
     /// A definition that did not compile fails by itself.
     pub declared: Arc<BTreeMap<DataId, Result<Derivation>>>,
+    pub pipelines: Arc<BTreeMap<DataId, Result<Pipeline>>>,
+    /// Only pipelines need the catalog, so only they fail without it.
+    pub journals: Result<Journals>,
+    pub queue: Option<Arc<dyn Queue>>,
     /// Empty means all.
     pub only: BTreeSet<DataId>,
     /// Compute even where the inputs and the definition are unchanged.
@@ -39,6 +47,10 @@ pub(crate) enum When {
 }
 
 impl Runner {
+    pub(crate) fn journals(&self) -> Result<&Journals> {
+        self.journals.as_ref().map_err(Clone::clone)
+    }
+
     pub(crate) fn inputs_of(&self, id: &DataId) -> &[DataId] {
         self.declared[id].as_ref().map_or(&[], |derivation| &derivation.inputs)
     }

@@ -13,9 +13,19 @@ use crate::{Engine, Query, Table, quoted};
 impl Engine {
     /// Reports every failed check at once. Messages give counts and never values, which a reader of
     /// `tenter status` may not be allowed to see.
-    pub fn check(&self, checks: &Checks, candidate: &StoredVersion) -> Result<()> {
-        let (rows, mut faults) = (candidate.contents().rows, Vec::new());
-        if let Some(least) = checks.min_rows.filter(|&least| rows < least) {
+    ///
+    /// Nulls are looked for only in `added`, the part of the candidate that is new.
+    pub fn check(
+        &self,
+        checks: &Checks,
+        candidate: &StoredVersion,
+        added: Option<&StoredVersion>,
+    ) -> Result<()> {
+        let mut faults = Vec::new();
+        if let Some(least) = checks.min_rows
+            && let rows = candidate.row_count()?
+            && rows < least
+        {
             faults
                 .push(format!("min_rows is {least}, and there would be {}", counted(rows, "row")));
         }
@@ -29,15 +39,17 @@ impl Engine {
         };
         let (required, key) =
             (present("not_null", &checks.not_null), present("unique", &checks.unique));
-        for column in required {
+        for (column, added) in required.iter().filter_map(|column| Some((column, added?))) {
             let nulls =
-                self.count(&format!("select count(*) from t where {column} is null"), candidate)?;
+                self.count(&format!("select count(*) from t where {column} is null"), added)?;
             faults.extend(
                 (nulls > 0)
                     .then(|| format!("not_null: {column} is null in {}", counted(nulls, "row"))),
             );
         }
-        if !key.is_empty() && key.len() == checks.unique.len() {
+        let is_keyed = !candidate.key().is_empty()
+            && candidate.key().iter().all(|name| checks.unique.contains(name));
+        if !key.is_empty() && key.len() == checks.unique.len() && !is_keyed {
             let (known, columns) = (key.join(" is not null and "), key.join(", "));
             let groups = format!(
                 "select 1 from t where {known} is not null group by {columns} having count(*) > 1"

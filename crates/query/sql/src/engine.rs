@@ -20,7 +20,9 @@ use tenter_layout::{Rows, StoredVersion};
 use crate::{
     Query, allowed,
     catalog::Catalog,
-    errors, memory,
+    errors,
+    injected::Landed,
+    memory,
     query::{parse_tokens, reading_part},
     scan::VersionTable,
     spelling::respell,
@@ -38,15 +40,15 @@ impl Table {
     fn stored_row_bytes(&self) -> Option<usize> {
         match self {
             Self::Stored(version) => {
-                Some((version.contents().memory_bytes / version.contents().rows.max(1)) as usize)
+                Some((version.size().memory_bytes / version.size().rows.max(1)) as usize)
             }
             Self::InMemory(..) => None,
         }
     }
 
-    fn provider(self) -> Result<Arc<dyn TableProvider>, DataFusionError> {
+    fn provider(self, with_injected: bool) -> Result<Arc<dyn TableProvider>, DataFusionError> {
         Ok(match self {
-            Self::Stored(version) => Arc::new(VersionTable(version)),
+            Self::Stored(version) => Arc::new(VersionTable::new(version, with_injected)),
             Self::InMemory(schema, batches) => Arc::new(MemTable::try_new(schema, vec![batches])?),
         })
     }
@@ -70,7 +72,13 @@ impl Engine {
         let row_bytes = tables.values().filter_map(Table::stored_row_bytes).max();
         // One partition gives the same order and sums every time, which a replay needs.
         let is_serial = !tables.is_empty() && row_bytes.is_none();
-        let provider = |(id, table): (DataId, Table)| Ok((id, table.provider()?));
+        // Landed tables have their injected columns only in a statement that names one.
+        let with_injected = query.names_injected();
+        let is_landed =
+            |table: &Table| matches!(table, Table::Stored(version) if version.landing().is_some());
+        let landed = tables.iter().filter(|(_, table)| with_injected && is_landed(table));
+        let landed = Landed(landed.map(|(id, _)| id.clone()).collect());
+        let provider = |(id, table): (DataId, Table)| Ok((id, table.provider(with_injected)?));
         let tables: Result<BTreeMap<_, _>, _> = tables.into_iter().map(provider).collect();
         let tables = tables.map_err(errors::while_planning)?;
         let respelled = respell(query, tables.values().map(|table| table.schema()))?;
@@ -90,7 +98,7 @@ impl Engine {
             Ok(plan.schema().fields().iter().map(|field| field.name().clone()).collect())
         };
         if let ControlFlow::Break(cause) =
-            reading_part(&mut statement)?.visit(&mut using::Rewriter::new(columns_of))
+            reading_part(&mut statement)?.visit(&mut using::Rewriter::new(columns_of, landed))
         {
             return Err(errors::while_planning(cause));
         }

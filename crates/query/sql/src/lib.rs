@@ -9,6 +9,7 @@ mod checks;
 mod diff;
 mod engine;
 mod errors;
+mod injected;
 mod join;
 mod memory;
 mod query;

@@ -21,6 +21,7 @@ use datafusion::{
     },
 };
 use tenter_core::{DataId, Error, ErrorName, Result};
+use tenter_layout::landed::is_injected;
 
 use crate::errors;
 
@@ -60,6 +61,12 @@ impl Query {
     /// Whether the order of its rows is part of its answer.
     pub fn sorts(&self) -> bool {
         self.sorts
+    }
+
+    pub(crate) fn names_injected(&self) -> bool {
+        self.tokens
+            .iter()
+            .any(|token| matches!(&token.token, Token::Word(word) if is_injected(&word.value)))
     }
 
     /// The statement without its comments and layout.

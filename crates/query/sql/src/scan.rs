@@ -1,14 +1,18 @@
 //! A stored version as a table. DataFusion's Parquet scan prunes and projects, and gets its bytes
 //! from the checksummed read path.
 
-use std::{collections::HashMap, ops::Range, sync::Arc};
+use std::{
+    collections::HashMap,
+    ops::{Range, RangeInclusive},
+    sync::Arc,
+};
 
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use bytes::Bytes;
 use datafusion::{
     catalog::{Session, TableProvider},
-    common::{Statistics, exec_datafusion_err, stats::Precision},
+    common::{Statistics, exec_datafusion_err, project_schema, stats::Precision},
     datasource::{
         TableType,
         listing::PartitionedFile,
@@ -19,7 +23,7 @@ use datafusion::{
     },
     error::{DataFusionError, Result},
     execution::{SendableRecordBatchStream, TaskContext, object_store::ObjectStoreUrl},
-    logical_expr::Expr,
+    logical_expr::{Expr, TableProviderFilterPushDown as Pushdown},
     physical_plan::{
         ExecutionPlan,
         metrics::ExecutionPlanMetricsSet,
@@ -34,19 +38,61 @@ use parquet::{
     file::metadata::ParquetMetaData,
 };
 use tenter_core::declaration::PartFormat;
-use tenter_layout::{Part, StoredVersion};
+use tenter_layout::{Part, Scan, StoredVersion, landed::stored_schema};
+
+use crate::injected;
 
 #[derive(Debug)]
-pub(crate) struct VersionTable(pub(crate) StoredVersion);
+pub(crate) struct VersionTable {
+    version: StoredVersion,
+    schema: SchemaRef,
+}
+
+impl VersionTable {
+    pub(crate) fn new(version: StoredVersion, with_injected: bool) -> Self {
+        let schema = match version.landing().filter(|_| with_injected) {
+            Some(_) => stored_schema(version.plain_schema()),
+            None => Arc::clone(version.plain_schema()),
+        };
+        Self { version, schema }
+    }
+
+    fn bounds(&self, filter: &Expr) -> Option<RangeInclusive<u64>> {
+        self.version.landing().and_then(|_| injected::bounds(filter))
+    }
+
+    /// `None` where the scan needs the layout's own reader: to choose each key's newest row, to
+    /// widen the structs of older runs, or to read Arrow files.
+    fn parquet_parts(&self, scan: &Scan) -> Result<Option<Vec<Arc<Part>>>> {
+        let is_nested = scan.columns.fields().iter().any(|field| field.data_type().is_nested());
+        if !self.version.key().is_empty() || (is_nested && self.version.landing().is_some()) {
+            return Ok(None);
+        }
+        let parts = self.version.parts(&scan.commit_seqs).map_err(external)?;
+        let is_parquet = |part: &Arc<Part>| part.entry().format() == PartFormat::Parquet;
+        Ok(Some(parts).filter(|parts| !parts.is_empty() && parts.iter().all(is_parquet)))
+    }
+}
+
+fn external(error: tenter_core::Error) -> DataFusionError {
+    DataFusionError::External(Box::new(error))
+}
 
 #[async_trait]
 impl TableProvider for VersionTable {
     fn schema(&self) -> SchemaRef {
-        Arc::clone(self.0.plain_schema())
+        Arc::clone(&self.schema)
     }
 
     fn table_type(&self) -> TableType {
         TableType::Base
+    }
+
+    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<Pushdown>> {
+        let support = |filter: &&Expr| {
+            self.bounds(filter).map_or(Pushdown::Unsupported, |_| Pushdown::Inexact)
+        };
+        Ok(filters.iter().map(support).collect())
     }
 
     /// Filters stay above the scan in the plan, and the physical optimiser copies them down.
@@ -54,33 +100,37 @@ impl TableProvider for VersionTable {
         &self,
         session: &dyn Session,
         projection: Option<&Vec<usize>>,
-        _: &[Expr],
+        filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let (schema, contents) = (TableProvider::schema(self), self.0.contents());
-        if contents.format == PartFormat::Arrow {
-            let whole: Vec<Arc<dyn PartitionStream>> = vec![Arc::new(Self(self.0.clone()))];
+        let (schema, size) = (self.schema(), self.version.size());
+        let commit_seqs = (filters.iter().filter_map(|filter| self.bounds(filter)))
+            .fold(Scan::EVERY_RUN, |a, b| *a.start().max(b.start())..=*a.end().min(b.end()));
+        let scan = Scan { columns: project_schema(&schema, projection)?, commit_seqs };
+        let Some(parts) = self.parquet_parts(&scan)? else {
+            let columns = Arc::clone(&scan.columns);
+            let whole: Vec<Arc<dyn PartitionStream>> =
+                vec![Arc::new(Streamed(self.version.clone(), scan))];
             return Ok(Arc::new(StreamingTableExec::try_new(
-                schema,
+                columns,
                 whole,
-                projection,
+                None,
                 [],
                 false,
                 limit,
             )?));
-        }
+        };
         let named = |part: &Arc<Part>| (part.entry().name.clone(), Arc::clone(part));
         let source = ParquetSource::new(Arc::clone(&schema))
             .with_table_parquet_options(session.default_table_options().parquet)
-            .with_parquet_file_reader_factory(Arc::new(Parts(
-                self.0.parts().iter().map(named).collect(),
-            )));
-        let files =
-            contents.parts.iter().map(|part| PartitionedFile::new(part.name.clone(), part.bytes));
+            .with_parquet_file_reader_factory(Arc::new(Parts(parts.iter().map(named).collect())));
+        let files = parts
+            .iter()
+            .map(|part| PartitionedFile::new(part.entry().name.clone(), part.entry().bytes));
         // Inexact, so that even a count is answered from the parts and notices their damage.
         let statistics = Statistics {
-            num_rows: Precision::Inexact(contents.rows as usize),
-            total_byte_size: Precision::Inexact(contents.memory_bytes as usize),
+            num_rows: Precision::Inexact(size.rows as usize),
+            total_byte_size: Precision::Inexact(size.memory_bytes as usize),
             ..Statistics::new_unknown(&schema)
         };
         // The URL is a formality: every read goes through `Parts`.
@@ -93,17 +143,19 @@ impl TableProvider for VersionTable {
     }
 }
 
-impl PartitionStream for VersionTable {
+#[derive(Debug)]
+struct Streamed(StoredVersion, Scan);
+
+impl PartitionStream for Streamed {
     fn schema(&self) -> &SchemaRef {
-        self.0.plain_schema()
+        &self.1.columns
     }
 
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let mut builder = RecordBatchReceiverStream::builder(Arc::clone(self.0.plain_schema()), 1);
-        let (sender, rows) = (builder.tx(), self.0.plain_rows());
+        let mut builder = RecordBatchReceiverStream::builder(Arc::clone(self.schema()), 1);
+        let (sender, rows) = (builder.tx(), self.0.scan(self.1.clone()));
         builder.spawn_blocking(move || {
-            let mut batches =
-                rows.map(|batch| batch.map_err(|e| DataFusionError::External(Box::new(e))));
+            let mut batches = rows.map(|batch| batch.map_err(external));
             // A closed channel means that the query has all that it wants.
             let _ = batches.try_for_each(|batch| sender.blocking_send(batch).map_err(drop));
             Ok(())
@@ -126,7 +178,7 @@ impl ParquetFileReaderFactory for Parts {
         let name = file.object_meta.location.as_ref();
         let part =
             self.0.get(name).ok_or_else(|| exec_datafusion_err!("no part is named {name}"))?;
-        Ok(Box::new(PartReader(Arc::clone(part))))
+        Ok(Box::new(PartReader(part.reopened())))
     }
 }
 

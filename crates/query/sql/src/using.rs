@@ -11,14 +11,17 @@ use datafusion::{
     error::{DataFusionError, Result},
     sql::sqlparser::{
         ast::{
-            BinaryOperator, CaseWhen, ExcludeSelectItem, Expr, Ident, JoinConstraint, JoinOperator,
-            Query, Select, SelectItem, SetExpr, TableAlias, TableFactor, TableWithJoins, VisitMut,
-            VisitorMut, WildcardAdditionalOptions, With, helpers::attached_token::AttachedToken,
+            BinaryOperator, CaseWhen, Expr, Ident, JoinConstraint, JoinOperator, Query, Select,
+            SelectItem, SetExpr, TableAlias, TableFactor, TableWithJoins, VisitMut, VisitorMut,
+            WildcardAdditionalOptions, With, helpers::attached_token::AttachedToken,
         },
         dialect::GenericDialect,
         parser::Parser,
     },
 };
+use tenter_layout::landed::is_injected;
+
+use crate::injected::{Landed, excluded, qualify_wildcards};
 
 /// A column that can be named without its table, and what that name means.
 #[derive(Clone)]
@@ -26,6 +29,8 @@ struct Column {
     name: String,
     value: Expr,
     is_key: bool,
+    /// It is injected, so `*` and `NATURAL` pass it over.
+    is_hidden: bool,
 }
 
 pub(crate) struct Rewriter<F> {
@@ -34,6 +39,7 @@ pub(crate) struct Rewriter<F> {
     /// The common tables in scope, outermost first.
     scopes: Vec<Option<With>>,
     unnamed_tables: usize,
+    landed: Landed,
 }
 
 fn flow(outcome: Result<()>) -> ControlFlow<DataFusionError> {
@@ -79,8 +85,8 @@ impl<F: Fn(Query) -> Result<Vec<String>>> VisitorMut for Rewriter<F> {
 }
 
 impl<F: Fn(Query) -> Result<Vec<String>>> Rewriter<F> {
-    pub(crate) fn new(columns_of: F) -> Self {
-        Self { columns_of, scopes: Vec::new(), unnamed_tables: 0 }
+    pub(crate) fn new(columns_of: F, landed: Landed) -> Self {
+        Self { columns_of, scopes: Vec::new(), unnamed_tables: 0, landed }
     }
 
     fn in_scope(&mut self, change: impl FnOnce(&mut Vec<datafusion::sql::sqlparser::ast::Cte>)) {
@@ -92,8 +98,13 @@ impl<F: Fn(Query) -> Result<Vec<String>>> Rewriter<F> {
     /// Gives the columns that an `ORDER BY` can name and the result does not have.
     fn rewrite_body(&mut self, body: &mut SetExpr) -> Result<Vec<Column>> {
         match body {
-            SetExpr::Select(select) if select.from.iter().any(shares_keys) => {
-                self.rewrite_select(select)
+            SetExpr::Select(select) => {
+                qualify_wildcards(select);
+ let hides_columns = self.landed.narrow_wildcards(select, &self.scopes);
+                match hides_columns || select.from.iter().any(shares_keys) {
+                    true => self.rewrite_select(select),
+                    false => Ok(Vec::new()),
+                }
             }
             SetExpr::SetOperation { left, right, .. } => {
                 self.rewrite_body(left)?;
@@ -158,8 +169,13 @@ impl<F: Fn(Query) -> Result<Vec<String>>> Rewriter<F> {
                         .collect(),
                     JoinConstraint::Natural => left
                         .iter()
+                        .filter(|c| {
+                            !c.is_hidden
+                                && named(&right, &c.name)
+                                    .iter()
+                                    .any(|&place| !right[place].is_hidden)
+                        })
                         .map(|c| c.name.clone())
-                        .filter(|name| !named(&right, name).is_empty())
                         .collect(),
                     _ => Vec::new(),
                 };
@@ -172,7 +188,7 @@ impl<F: Fn(Query) -> Result<Vec<String>>> Rewriter<F> {
                     let (ours, theirs) = (only(&left, name, "left")?, only(&right, name, "right")?);
                     let (a, b) = (left[ours].value.clone(), right[theirs].value.clone());
                     conditions.push(binary(a.clone(), BinaryOperator::Eq, b.clone()));
-                    left[ours].is_key = true;
+                    (left[ours].is_key, left[ours].is_hidden) = (true, false);
                     match kind {
                         RightSemi(_) | RightAnti(_) => continue,
                         Right(_) | RightOuter(_) => left[ours].value = b,
@@ -197,6 +213,7 @@ impl<F: Fn(Query) -> Result<Vec<String>>> Rewriter<F> {
     }
 
     fn columns(&mut self, table: &mut TableFactor) -> Result<Vec<Column>> {
+        let is_landed = self.landed.name_of(table, &self.scopes).is_some();
         let qualifier = match table {
             TableFactor::NestedJoin { table_with_joins, alias: None } => {
                 return self.rewrite_joins(table_with_joins);
@@ -238,7 +255,8 @@ impl<F: Fn(Query) -> Result<Vec<String>>> Rewriter<F> {
         }
         let column = |name: String| {
             let path = qualifier.iter().cloned().chain([Ident::with_quote('"', &name)]).collect();
-            Column { name, value: Expr::CompoundIdentifier(path), is_key: false }
+            let is_hidden = is_landed && is_injected(&name);
+            Column { name, value: Expr::CompoundIdentifier(path), is_key: false, is_hidden }
         };
         Ok((self.columns_of)(probe)?.into_iter().map(column).collect())
     }
@@ -324,21 +342,8 @@ fn expand(columns: &[Column], options: WildcardAdditionalOptions) -> Result<Vec<
     if options.opt_ilike.is_some() || options.opt_rename.is_some() {
         return plan_err!("* with ILIKE or RENAME is not supported");
     }
-    let excluded = match options.opt_exclude {
-        Some(ExcludeSelectItem::Single(name)) => vec![name],
-        Some(ExcludeSelectItem::Multiple(names)) => names,
-        None => Vec::new(),
-    };
-    let mut dropped: Vec<Ident> =
-        excluded.iter().filter_map(|name| name.0.last()?.as_ident().cloned()).collect();
-    dropped.extend(
-        options
-            .opt_except
-            .into_iter()
-            .flat_map(|except| [vec![except.first_element], except.additional_elements].concat()),
-    );
-    let mut columns = columns.to_vec();
-    for name in dropped {
+    let mut columns: Vec<_> = columns.iter().filter(|column| !column.is_hidden).cloned().collect();
+    for name in excluded(&options) {
         columns.remove(only(&columns, &name.value, "joined")?);
     }
     for replacement in options.opt_replace.into_iter().flat_map(|replace| replace.items) {

@@ -16,7 +16,7 @@ use tenter_core::{
     ports::{Objects, Persistence, Tag, Upload, Written},
 };
 
-use crate::check_key;
+use crate::{check_key, is_private};
 
 /// Where files are written before they get their names. It is on the same file system as them.
 pub(crate) const SCRATCH_FOLDER: &str = ".tmp";
@@ -117,15 +117,7 @@ impl Objects for Directory {
 
     fn list(&self, folder: &str) -> Result<Vec<String>> {
         let path = if folder.is_empty() { self.root.clone() } else { self.path(folder)? };
-        let entries = fs::read_dir(&path).and_then(Iterator::collect::<io::Result<Vec<_>>>);
-        let entries = absent_as_none(entries).map_err(|e| Error::from_io(&e, path.display()))?;
-        // A name that is not UTF-8 is not ours, and must not spoil the listing.
-        let mut names: Vec<String> = (entries.into_iter().flatten())
-            .filter_map(|entry| entry.file_name().into_string().ok())
-            .filter(|name| name != SCRATCH_FOLDER)
-            .collect();
-        names.sort();
-        Ok(names)
+        names_in(&path)
     }
 
     fn delete(&self, key: &str) -> Result<()> {
@@ -226,7 +218,19 @@ impl Drop for Draft {
     }
 }
 
-fn absent_as_none<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+pub(crate) fn names_in(folder: &Path) -> Result<Vec<String>> {
+    let entries = fs::read_dir(folder).and_then(Iterator::collect::<io::Result<Vec<_>>>);
+    let entries = absent_as_none(entries).map_err(|e| Error::from_io(&e, folder.display()))?;
+    // A name that is not UTF-8 is not ours, and must not spoil the listing.
+    let mut names: Vec<String> = (entries.into_iter().flatten())
+        .filter_map(|entry| entry.file_name().into_string().ok())
+        .filter(|name| !is_private(name))
+        .collect();
+    names.sort();
+    Ok(names)
+}
+
+pub(crate) fn absent_as_none<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
     match outcome {
         Err(e) if matches!(e.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
         outcome => outcome.map(Some),
@@ -234,7 +238,11 @@ fn absent_as_none<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
 }
 
 /// Runs `action`, making `folder` first if the action finds it missing.
-fn in_folder<T>(folder: &Path, syncs: bool, action: impl Fn() -> io::Result<T>) -> io::Result<T> {
+pub(crate) fn in_folder<T>(
+    folder: &Path,
+    syncs: bool,
+    action: impl Fn() -> io::Result<T>,
+) -> io::Result<T> {
     for _ in 0..MAX_FOLDER_ATTEMPTS {
         match action() {
             Err(cause) if cause.kind() == ErrorKind::NotFound => {}

@@ -1,17 +1,24 @@
-//! Backends of the [`Objects`](tenter_core::ports::Objects) port.
+//! Backends of the [`Objects`](tenter_core::ports::Objects) port, and of the locks beside them.
 
 mod directory;
 mod intercept;
+mod locks;
 mod memory;
 
 pub use directory::Directory;
 pub use intercept::{Intercepted, Operation, Verdict};
+pub use locks::{FileLocks, MemoryLocks};
 pub use memory::Memory;
 use tenter_core::{ErrorName, Result, keys::MAX_KEY_BYTES, text::excerpt};
 
+/// The folders that a directory keeps beside its objects.
+fn is_private(name: &str) -> bool {
+    matches!(name, directory::SCRATCH_FOLDER | locks::LOCK_FOLDER)
+}
+
 /// Every backend takes the same keys, so that a store can be copied from one to another.
 fn check_key(key: &str) -> Result<()> {
-    let is_name = |name: &str| !matches!(name, "" | "." | ".." | directory::SCRATCH_FOLDER);
+    let is_name = |name: &str| !matches!(name, "" | "." | "..") && !is_private(name);
     if key.len() <= MAX_KEY_BYTES && key.split('/').all(is_name) {
         return Ok(());
     }

@@ -62,7 +62,7 @@ impl Log<'_> {
         })
     }
 
-    fn slot(&self, number: u64) -> Result<Option<Arc<Revision>>> {
+    pub(crate) fn slot(&self, number: u64) -> Result<Option<Arc<Revision>>> {
         let key = self.keys.revision(number);
         match documents::read::<Revision>(self.objects, &key)? {
             Some(found) if (&found.data_id, found.revision) != (&self.id, number) => {

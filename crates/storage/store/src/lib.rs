@@ -2,8 +2,13 @@
 
 mod documents;
 mod head;
+mod land;
 mod provenance;
 mod publish;
+mod retract;
+mod run_ids;
+mod sequence;
+mod slot;
 mod store;
 
 pub use store::{Environment, Store};

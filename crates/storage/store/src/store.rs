@@ -1,4 +1,4 @@
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use tenter_core::{
@@ -6,9 +6,12 @@ use tenter_core::{
     codec::{self, Document},
     history::History,
     keys::{DatasetKeys, StoreKeys, decode_segment},
-    ports::{Clock, Entropy, Objects},
+    ports::{Clock, Entropy, Locks, Objects},
 };
-use tenter_layout::{Attempt, Manifest, PartSettings, Provenance, Rules, StoredVersion, Versions};
+use tenter_layout::{
+    Attempt, Body, FrameWriter, Manifest, ManifestBody, PartSettings, Provenance, Rules,
+    StoredVersion, Versions, landed::Folder,
+};
 use tenter_token::{Admission, TrustedIssuers, Verifier};
 
 use crate::{documents, head::Log, publish::Publication};
@@ -26,6 +29,9 @@ pub struct Environment {
     pub entropy: Arc<dyn Entropy>,
     pub parts: PartSettings,
     pub rules: Arc<dyn Rules>,
+    pub locks: Arc<dyn Locks>,
+    /// How long a landing waits for the lock, or for one earlier run.
+    pub lock_patience: Duration,
 }
 
 /// Marks a location as a store, and says which format it is in.
@@ -100,19 +106,37 @@ impl Store {
         Ok(Log { objects: &*self.env.objects, id: id.clone(), keys: self.keys.dataset(id)? })
     }
 
-    fn manifest(&self, keys: &DatasetKeys, revision: &Revision) -> Result<Manifest> {
-        let key = keys.manifest(revision.output_version);
-        let corrupt = |fault| ErrorName::StoreCorrupt.with(format!("the manifest {key} {fault}"));
-        let bytes = self.env.objects.get(&key)?.ok_or_else(|| corrupt("is missing"))?;
-        if revision.manifest_crc32.is_some_and(|sum| sum != crc32fast::hash(&bytes)) {
-            return Err(corrupt("fails its checksum"));
-        }
-        let manifest: Manifest = codec::decode(&bytes).map_err(|error| error.at(&key))?;
-        if (&manifest.data_id, manifest.version) != (&revision.data_id, revision.output_version) {
-            return Err(corrupt("disagrees with its key"));
-        }
-        Ok(manifest)
+    pub(crate) fn folder(&self, id: &DataId) -> Result<Folder> {
+        Ok(Folder { objects: Arc::clone(&self.env.objects), keys: self.keys.dataset(id)? })
     }
+
+    /// A random name for one try, and the writer of its files. Theirs start with `stem` and
+    /// `number`, which tell a collector when the try can no longer win.
+    pub(crate) fn start_attempt(
+        &self,
+        id: &DataId,
+        stem: &str,
+        number: u64,
+    ) -> Result<(String, FrameWriter)> {
+        let attempt = self.env.entropy.name()?;
+        let writer = FrameWriter::new(
+            self.folder(id)?,
+            self.env.parts,
+            format!("{stem}{number:019}-{attempt}"),
+        );
+        Ok((attempt, writer))
+    }
+}
+
+fn manifest<C: ManifestBody>(folder: &Folder, revision: &Revision) -> Result<C> {
+    let key = folder.keys.manifest(revision.output_version);
+    let manifest: Manifest<C> = folder.document(&key, revision.manifest_crc32)?;
+    if (&manifest.data_id, manifest.version) != (&revision.data_id, revision.output_version) {
+        return Err(
+            ErrorName::StoreCorrupt.with(format!("the manifest {key} disagrees with its key"))
+        );
+    }
+    Ok(manifest.contents)
 }
 
 impl History for Store {
@@ -128,9 +152,12 @@ impl History for Store {
 impl Versions for Store {
     fn open(&self, admission: &Admission, revision: &Revision) -> Result<StoredVersion> {
         self.check(admission)?;
-        let keys = self.keys.dataset(&revision.data_id)?;
-        let Manifest { data_id, contents, .. } = self.manifest(&keys, revision)?;
-        StoredVersion::open(admission, &self.env.objects, &keys, data_id, contents)
+        let folder = self.folder(&revision.data_id)?;
+        let body = match revision.commit_seq {
+            Some(_) => Body::Landed(manifest(&folder, revision)?),
+            None => Body::Published(manifest(&folder, revision)?),
+        };
+        StoredVersion::open(admission, folder, revision.data_id.clone(), body)
     }
 
     fn begin(

@@ -5,7 +5,7 @@ use std::{ffi::OsString, path::PathBuf, str::FromStr, time::Duration};
 use clap::{Args, Parser, Subcommand, ValueEnum, error::ErrorKind as ClapKind};
 use tenter::{
     DataId, DateOrder, DecimalMark, Dependency, Error, ErrorKind, ErrorName, FileFormat, Pick,
-    Timestamp,
+    Timestamp, arrow::datatypes::DataType,
 };
 
 use crate::failure::{Failure, Outcome};
@@ -81,6 +81,16 @@ pub(crate) enum Command {
         #[arg(long, value_name = "VERSION")]
         to: u64,
     },
+    /// Append files to a dataset, as one run
+    Land(Land),
+    /// Undo a bad run, as a new version; history stays
+    Retract {
+        /// The dataset
+        id: String,
+        /// The run's `_commit_seq`
+        #[arg(long, value_name = "N")]
+        commit_seq: u64,
+    },
     /// Print one dataset, with no cut
     Load(OneVersion),
     /// Run one read-only statement over the consistent cut of the tables that it names
@@ -118,8 +128,22 @@ pub(crate) enum Command {
     },
     /// Print the paths of a version's parts, for other tools
     Files(OneVersion),
-    /// Keep the datasets that tenter.toml derives up to date, until stopped
+    /// Keep the datasets that tenter.toml derives or lands up to date, until stopped
     Run(Run),
+    /// List the runs of pipelines, oldest first
+    Runs {
+        /// Only these datasets [default: all that have a source]
+        #[arg(value_name = "ID")]
+        ids: Vec<String>,
+        /// Only the newest N
+        #[arg(short = 'n', long, value_name = "N")]
+        limit: Option<usize>,
+    },
+    /// Let the pipelines that wait for NAME go ahead
+    Wake {
+        /// A `wait_for` in tenter.toml
+        name: String,
+    },
     /// Print one line for each cut, as it happens
     Watch {
         /// The datasets to read together
@@ -151,13 +175,33 @@ pub(crate) enum Command {
 pub(crate) struct Publish {
     /// The dataset, such as prices/raw
     pub(crate) id: String,
-    /// A CSV, TSV, JSON, JSON Lines, Parquet or Arrow file, or - for stdin
+    /// A CSV, TSV, JSON, JSON Lines, Excel, Parquet or Arrow file, perhaps compressed, or - for stdin
     pub(crate) file: PathBuf,
     #[command(flatten)]
     pub(crate) origin: Origin,
     /// The dataset's own earlier version that this one was built from
     #[arg(long, value_name = "VERSION")]
     pub(crate) self_predecessor: Option<u64>,
+    #[command(flatten)]
+    pub(crate) reading: FileReading,
+}
+
+#[derive(Args)]
+pub(crate) struct Land {
+    /// The dataset, such as orders
+    pub(crate) id: String,
+    /// Files of any kind that `publish` takes, or - for stdin
+    #[arg(value_name = "FILE", required = true)]
+    pub(crate) files: Vec<PathBuf>,
+    /// Land nothing if a run with this id has been landed
+    #[arg(long, value_name = "KEY")]
+    pub(crate) run_id: Option<String>,
+    /// Remove the keys that the files list
+    #[arg(long)]
+    pub(crate) delete: bool,
+    /// Only queue the rows, for `tenter run` to land
+    #[arg(long)]
+    pub(crate) queue: bool,
     #[command(flatten)]
     pub(crate) reading: FileReading,
 }
@@ -175,7 +219,7 @@ pub(crate) struct Origin {
 #[derive(Args)]
 #[command(next_help_heading = "Reading the file (each is worked out when left unset)")]
 pub(crate) struct FileReading {
-    /// csv, tsv, json, jsonl, parquet or arrow
+    /// csv, tsv, json, jsonl, xlsx, parquet or arrow
     #[arg(long, value_name = "FORMAT", value_parser = parsed::<FileFormat>)]
     pub(crate) input_format: Option<FileFormat>,
     /// The character between cells, or `tab`
@@ -196,6 +240,12 @@ pub(crate) struct FileReading {
     /// The text's encoding, such as shift_jis
     #[arg(long, value_name = "NAME")]
     pub(crate) encoding: Option<String>,
+    /// The sheet of a workbook
+    #[arg(long, value_name = "NAME")]
+    pub(crate) sheet: Option<String>,
+    /// A column's type, such as zip=string or 'price=decimal(18, 2)'; repeat it for each column
+    #[arg(long = "type", value_name = "COLUMN=TYPE", value_parser = column_type)]
+    pub(crate) types: Vec<(String, DataType)>,
 }
 
 #[derive(Args)]
@@ -285,11 +335,12 @@ fn age(text: &str) -> Result<Duration, String> {
 }
 
 fn delimiter(text: &str) -> Result<char, String> {
-    if matches!(text, "tab" | "\\t") {
-        Ok('\t')
-    } else {
-        text.parse().map_err(|_| "give one character".to_owned())
-    }
+    tenter_decode::parse_delimiter(text).map_err(worded)
+}
+
+fn column_type(text: &str) -> Result<(String, DataType), String> {
+    let (column, name) = text.rsplit_once('=').ok_or("write COLUMN=TYPE")?;
+    Ok((column.to_owned(), tenter::parse_type(name).map_err(worded)?))
 }
 
 /// An id may itself hold `@`, so the version follows the last one.

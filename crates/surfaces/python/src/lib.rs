@@ -6,6 +6,7 @@ mod cuts;
 mod errors;
 mod frames;
 mod graph;
+mod reading;
 mod signals;
 mod store;
 

@@ -3,8 +3,8 @@ use std::{path::PathBuf, time::Duration};
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use tenter::{
-    Admission, DataId, Dependency, FileInput, Lineage, Pick, Progress, ReadOptions, Reading,
-    RunOptions, SqlOptions, Timestamp,
+    Admission, DataId, Dependency, FileInput, LandOptions, Lineage, Pick, RunOptions, SqlOptions,
+    Timestamp,
 };
 
 use crate::{
@@ -13,6 +13,7 @@ use crate::{
     frames::{self, Frame},
     graph::Config,
     json,
+    reading::Reading,
     signals::detached,
 };
 
@@ -35,6 +36,15 @@ fn lineage((inputs, self_predecessor, backdate): Origin) -> tenter::Result<Linea
         Lineage::new().inputs(inputs.into_iter().map(input).collect::<tenter::Result<Vec<_>>>()?);
     let lineage = self_predecessor.into_iter().fold(lineage, Lineage::self_predecessor);
     Ok(time(backdate).into_iter().fold(lineage, Lineage::backdate))
+}
+
+/// The run's id, and whether it deletes.
+type Run = (Option<String>, bool);
+
+fn land_options((run_id, delete): Run, stop: &tenter::Stop) -> LandOptions {
+    let mut options = LandOptions::default();
+    (options.run_id, options.delete, options.stop) = (run_id, delete, stop.clone());
+    options
 }
 
 fn time(micros: Option<i64>) -> Option<Timestamp> {
@@ -108,14 +118,63 @@ impl Store {
         py: Python<'_>,
         id: &str,
         path: PathBuf,
+        reading: Reading,
         origin: Origin,
     ) -> PyResult<(String, Vec<String>)> {
         let published = self.with(py, |store, caller, stop| {
-            let (mut options, stop) = (ReadOptions::default(), stop.clone());
-            options.progress = Some(Progress::new(move |_, _, _| stop.check()));
-            store.publish_file(caller, id, FileInput::open(path)?, &options, lineage(origin)?)
+            store.publish_file(
+                caller,
+                id,
+                FileInput::open(path)?,
+                &reading.options(stop)?,
+                lineage(origin)?,
+            )
         })?;
         Ok((json(&published.commit.revision)?, published.notes))
+    }
+
+    fn land(
+        &self,
+        py: Python<'_>,
+        id: &str,
+        frame: &Bound<'_, PyAny>,
+        run: Run,
+    ) -> PyResult<String> {
+        let rows = frames::import(frame)?;
+        json(
+            &self
+                .with(py, |store, caller, stop| {
+                    store.land(caller, id, rows, &land_options(run, stop))
+                })?
+                .revision,
+        )
+    }
+
+    fn land_files(
+        &self,
+        py: Python<'_>,
+        id: &str,
+        paths: Vec<PathBuf>,
+        reading: Reading,
+        run: Run,
+    ) -> PyResult<(String, Vec<String>)> {
+        let landed = self.with(py, |store, caller, stop| {
+            let files = paths.iter().map(FileInput::open).collect::<tenter::Result<Vec<_>>>()?;
+            store.land_files(caller, id, files, &reading.options(stop)?, &land_options(run, stop))
+        })?;
+        Ok((json(&landed.commit.revision)?, landed.notes))
+    }
+
+    fn retract(&self, py: Python<'_>, id: &str, commit_seq: u64) -> PyResult<String> {
+        json(&self.with(py, |store, caller, _| store.retract(caller, id, commit_seq))?.revision)
+    }
+
+    fn wake(&self, py: Python<'_>, name: &str) -> PyResult<()> {
+        self.with(py, |store, caller, _| store.wake(caller, name))
+    }
+
+    fn runs(&self, py: Python<'_>, only: Vec<String>) -> PyResult<String> {
+        json(&self.with(py, |store, caller, _| store.runs(caller, &only))?)
     }
 
     fn ack(&self, py: Python<'_>, id: &str, origin: Origin) -> PyResult<String> {
@@ -187,10 +246,10 @@ impl Store {
         let (as_of, at, latest) = versions;
         let (frame, source) = self.with(py, |store, caller, stop| {
             let mut options = SqlOptions::from(match (time(as_of), at) {
-                (Some(time), _) => Reading::AsOf(time),
-                (_, Some(receipt)) => Reading::At(receipt.parse()?),
-                _ if latest => Reading::Latest,
-                _ => Reading::Consistent,
+                (Some(time), _) => tenter::Reading::AsOf(time),
+                (_, Some(receipt)) => tenter::Reading::At(receipt.parse()?),
+                _ if latest => tenter::Reading::Latest,
+                _ => tenter::Reading::Consistent,
             });
             options.max_lag = max_lag_micros.map(Duration::from_micros);
             let answer = store.sql(caller, statement, &options)?;

@@ -97,10 +97,6 @@ impl Store {
     }
 
     pub(crate) fn check_present(&self, admission: &Admission, revision: &Revision) -> Result<()> {
-        self.versions
-            .open(admission, revision)?
-            .parts()
-            .iter()
-            .try_for_each(|part| part.check_present())
+        self.versions.open(admission, revision)?.check_present()
     }
 }

@@ -1,4 +1,4 @@
-//! Compiles the datasets that `tenter.toml` derives, and runs them.
+//! Compiles the datasets that `tenter.toml` derives, and runs them with its pipelines.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -67,22 +67,26 @@ impl Store {
 
     fn remembering(&self, runner: &Runner, mut report: impl FnMut(&Report)) -> impl FnMut(Report) {
         move |ended| {
-            self.remember(&ended, &runner.declared[&ended.data_id]);
+            self.remember(&ended, runner);
             report(&ended);
         }
     }
 
     fn runner(&self, admission: &Admission, options: &RunOptions) -> Result<Runner> {
         let only = self.ids(admission, &options.only)?;
-        if let Some(id) = only.iter().find(|id| self.declared.sql_of(id).is_none()) {
-            let error =
-                ErrorName::DatasetNotFound.with(format!("tenter.toml does not derive {id}"));
-            return Err(error.with_hint("name a dataset whose block has `sql`"));
+        if let Some(id) = only.iter().find(|id| !self.declared.is_run(id)) {
+            let error = ErrorName::DatasetNotFound
+                .with(format!("tenter.toml neither derives nor lands {id}"));
+            return Err(error.with_hint("name a dataset whose block has `sql` or `source`"));
         }
         Ok(Runner {
             store: self.versions.clone(),
             admission: admission.clone(),
             clock: Arc::new(System),
+            entropy: Arc::new(System),
+            pipelines: Arc::new(self.pipelines()),
+            journals: self.journals(),
+            queue: self.queue().ok(),
             config: self.config(admission)?,
             declared: Arc::new(self.derivations()),
             only: only.into_iter().collect(),

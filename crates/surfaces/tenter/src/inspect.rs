@@ -40,6 +40,8 @@ pub struct DatasetSize {
     pub rows: u64,
     /// The size of its parts.
     pub bytes: u64,
+    /// The columns of which a reader gets each value's newest row, if it is landed and has any.
+    pub key: Vec<String>,
 }
 
 impl Store {
@@ -83,11 +85,11 @@ impl Store {
         let Some(head) = &info.head else { return Ok(()) };
         info.inputs = head.dependencies.iter().map(|input| input.data_id.clone()).collect();
         let version = self.versions.open(admission, head)?;
-        let bytes = version.contents().parts.iter().map(|part| part.bytes).sum();
         info.size = Some(DatasetSize {
             schema: Arc::clone(version.schema()),
-            rows: version.contents().rows,
-            bytes,
+            rows: version.row_count()?,
+            bytes: version.size().bytes,
+            key: version.key().to_vec(),
         });
         Ok(())
     }

@@ -62,9 +62,12 @@ mod derive;
 mod follow;
 pub mod graph;
 mod inspect;
+mod land;
+mod pipelines;
 mod project;
 mod publish;
 mod read;
+mod rules;
 mod sql;
 mod status;
 mod store;
@@ -76,8 +79,9 @@ pub use cut::{Cut, Why};
 pub use derive::RunOptions;
 pub use follow::{Delivery, Replay, Watch};
 pub use inspect::{DatasetInfo, DatasetSize};
+pub use land::LandOptions;
 pub use project::{init, open};
-pub use publish::{FileInput, Lineage, PublishedFile};
+pub use publish::{FileCommit, FileInput, Lineage};
 pub use read::{Loaded, Pick};
 pub use sql::{Answer, Reading, SqlOptions};
 pub use status::{DatasetStatus, Health};
@@ -88,9 +92,9 @@ pub use tenter_core::{
     Timestamp,
     resolver::{CutEntry, Explanation, Forest, Hold, Lag, Status},
 };
-pub use tenter_decode::{DateOrder, DecimalMark, FileFormat, Progress, ReadOptions};
+pub use tenter_decode::{DateOrder, DecimalMark, FileFormat, Progress, ReadOptions, parse_type};
 pub use tenter_flow::Stop;
 pub use tenter_layout::{Commit, CommitKind, Rows, schema::type_name};
-pub use tenter_run::{Outcome, Report};
+pub use tenter_run::{Outcome, PipelineRun, Report, RunState};
 pub use tenter_sql::Difference;
 pub use tenter_token::Admission;

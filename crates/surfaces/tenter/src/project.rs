@@ -8,12 +8,9 @@ use std::{
     sync::Arc,
 };
 
-use tenter_core::{
-    Error, ErrorName, Result,
-    declaration::{Declaration, Durability},
-};
+use tenter_core::{Error, ErrorName, Result, declaration::Declaration};
 use tenter_notices::FileWatch;
-use tenter_objects::Directory;
+use tenter_objects::{Directory, FileLocks};
 use tenter_store::Environment;
 use tenter_token::{Issuer, TrustedIssuers};
 
@@ -26,16 +23,20 @@ use crate::{
 const DECLARATION: &str = "tenter.toml";
 const PRIVATE_FOLDER: &str = ".tenter";
 const DEFAULT_STORE: &str = ".tenter/store";
-const RUN_STATE: &str = ".tenter/runs";
 const ISSUER_KEY: &str = ".tenter/issuer.key";
 const OWNER_TOKEN: &str = ".tenter/owner.token";
 
-const TEMPLATE: &str = r#"# A dataset needs no block to be published by hand.
-# Declare one here to derive it with `tenter run`.
+const TEMPLATE: &str = r#"# A dataset needs no block to be published or landed by hand.
+# Declare one here for `tenter run` to derive it, or to land it from a source.
 #
 # [dataset."prices/enriched"]
 # sql = "select * from prices.raw left join instruments using (symbol)"
 # checks = { min_rows = 1, unique = ["symbol"] }
+#
+# [dataset.orders]
+# source = { files = "inbox/*.csv" }
+# every = "5m"
+# key = ["id"]
 "#;
 
 /// Opens the project at `path`, or the nearest one above it.
@@ -129,8 +130,8 @@ impl Project {
         let declared = Arc::new(Declaration::parse(&bytes)?);
         let location =
             directory.join(store_path(declared.store.url.as_deref().unwrap_or(DEFAULT_STORE))?);
-        let env =
-            environment(Arc::new(Directory::new(&location, declared.store.durability)), &declared);
+        let objects = Arc::new(Directory::new(&location, declared.store.durability));
+        let env = environment(objects, Arc::new(FileLocks::new(&location)), &declared);
         Ok(Self { directory: directory.to_owned(), declared, location, env })
     }
 
@@ -142,7 +143,6 @@ impl Project {
             notifier: Arc::new(FileWatch { root, store: versions.clone() }),
             versions,
             declared: self.declared,
-            run_state: Arc::new(Directory::new(self.directory.join(RUN_STATE), Durability::Os)),
             home: Home::Project(self.directory),
         }
     }

@@ -5,11 +5,11 @@ use std::{io::Read, path::Path};
 use tenter_core::{
     Dependency, Result, Timestamp, declaration::SchemaRule, history::revision_of_version,
 };
-use tenter_decode::{ReadOptions, Source};
+use tenter_decode::{Input, ReadOptions, Source};
 use tenter_layout::{Attempt, Commit, Provenance, Rows, Versions};
 use tenter_token::Admission;
 
-use crate::Store;
+use crate::{Store, land::unknown_types};
 
 /// Where a revision came from.
 #[derive(Clone, Debug, Default)]
@@ -43,25 +43,28 @@ impl Lineage {
     }
 }
 
-/// A CSV, TSV, JSON, JSON Lines, Parquet or Arrow file.
-pub struct FileInput(Source);
+/// A CSV, TSV, JSON, JSON Lines, Excel, Parquet or Arrow file, perhaps compressed.
+#[derive(Debug)]
+pub struct FileInput(pub(crate) Input);
 
 impl FileInput {
     /// Opens a file.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        Source::path(path.as_ref()).map(Self)
+        let (path, source) = (path.as_ref(), Source::path(path.as_ref())?);
+        // A run may have more files than a process may keep open.
+        Ok(Self(if path.is_file() { Input::Path(path.to_owned()) } else { Input::Opened(source) }))
     }
 
     /// Reads a stream to its end, into a temporary file. Errors call it `name`.
     pub fn from_reader(name: &str, reader: impl Read) -> Result<Self> {
-        Source::stream(name, reader).map(Self)
+        Source::stream(name, reader).map(Input::Opened).map(Self)
     }
 }
 
-/// What publishing a file did.
+/// What publishing or landing files did.
 #[derive(Debug)]
 #[non_exhaustive]
-pub struct PublishedFile {
+pub struct FileCommit {
     /// The commit.
     pub commit: Commit,
     /// What was assumed or skipped while the file was read.
@@ -90,19 +93,21 @@ impl Store {
         file: FileInput,
         options: &ReadOptions,
         lineage: Lineage,
-    ) -> Result<PublishedFile> {
+    ) -> Result<FileCommit> {
+        let options = &self.reading(&self.id(admission, &id)?, options)?;
         let mut attempt = self.begin(admission, id, lineage)?;
         let fixed = attempt
             .head()
             .filter(|head| self.declared.schema_rule(&head.data_id) != SchemaRule::Free);
         let fixed = fixed.map(|head| self.versions.open(admission, head)).transpose()?;
         let decoded = tenter_decode::decode(
-            file.0,
+            file.0.open()?,
             options,
             fixed.as_ref().map(|head| &**head.plain_schema()),
         )?;
+        let notes = [decoded.notes, unknown_types(options, &decoded.rows)].concat();
         attempt.write(decoded.rows)?;
-        Ok(PublishedFile { commit: self.commit(attempt)?, notes: decoded.notes })
+        Ok(FileCommit { commit: self.commit(attempt)?, notes })
     }
 
     /// Records that the current version of `id` stands for these inputs. It writes no data.
@@ -130,9 +135,13 @@ impl Store {
         self.commit(attempt)
     }
 
-    /// The notice goes only after the commit. Neither notifier here can fail to send.
     fn commit(&self, attempt: Box<dyn Attempt + '_>) -> Result<Commit> {
-        attempt.commit().inspect(|commit| drop(self.notifier.send(&commit.revision)))
+        self.announced(attempt.commit())
+    }
+
+    /// The notice goes only after the commit. Neither notifier here can fail to send.
+    pub(crate) fn announced(&self, commit: Result<Commit>) -> Result<Commit> {
+        commit.inspect(|commit| drop(self.notifier.send(&commit.revision)))
     }
 
     fn begin(

@@ -6,7 +6,7 @@ use tenter_core::{
     DataId, ErrorName, Result, Revision, Timestamp,
     history::{History, revision_as_of, revision_of_version},
 };
-use tenter_layout::{Rows, StoredVersion, Versions};
+use tenter_layout::{Rows, Scan, StoredVersion, Versions};
 use tenter_sql::Difference;
 use tenter_token::Admission;
 
@@ -74,7 +74,8 @@ impl Store {
         }
     }
 
-    /// The paths of a version's parts, in order, for other tools to read.
+    /// The paths of a version's parts, in order, for other tools to read. Those of a landed dataset
+    /// have the injected columns and, under a key, rows that have since been replaced or removed.
     pub fn files(
         &self,
         admission: &Admission,
@@ -82,7 +83,21 @@ impl Store {
         pick: Pick,
     ) -> Result<Vec<String>> {
         let version = self.open(admission, id, pick)?;
-        version.parts().iter().map(|part| part.check_present().map(|()| part.location())).collect()
+        version
+            .parts(&Scan::EVERY_RUN)?
+            .iter()
+            .map(|part| part.check_present().map(|()| part.location()))
+            .collect()
+    }
+
+    /// The columns of which a reader gets each value's newest row. Only a landed dataset has any.
+    pub fn key(
+        &self,
+        admission: &Admission,
+        id: impl AsRef<str>,
+        pick: Pick,
+    ) -> Result<Vec<String>> {
+        Ok(self.open(admission, id, pick)?.key().to_vec())
     }
 
     /// The rows that differ between two versions of a dataset.

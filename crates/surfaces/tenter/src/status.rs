@@ -1,17 +1,16 @@
 //! What is behind or failing.
 
-use std::{fmt, sync::Arc};
+use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
 use tenter_core::{
-    DataId, Error, ErrorName, Result, Revision, Timestamp,
+    DataId, Error, ErrorName, Result, Timestamp,
     declaration::dependency_order,
     history::History,
     keys::encode_segment,
-    ports::Persistence,
     resolver::{Lag, lag_of},
 };
-use tenter_run::{Derivation, Outcome, Report};
+use tenter_run::{Derivation, Journals, Outcome, Pipeline, Report, Runner};
 use tenter_token::Admission;
 
 use crate::{Store, now};
@@ -80,6 +79,11 @@ impl Store {
             &compiled.map(|derived| (derived.id.clone(), derived.inputs.clone())).collect(),
         )?;
 
+        let definitions = Definitions {
+            derivations,
+            pipelines: self.pipelines(),
+            journals: self.existing_journals()?,
+        };
         let mut statuses = Vec::new();
         for id in self.known_ids()? {
             let mut status = DatasetStatus {
@@ -90,7 +94,7 @@ impl Store {
                 lags: Vec::new(),
                 error: None,
             };
-            match self.assess(admission, derivations.get(&status.data_id), &mut status) {
+            match self.assess(admission, &definitions, &mut status) {
                 Err(error) if error.name() == ErrorName::StoreCorrupt => {
                     (status.state, status.alert, status.error) =
                         (Health::Corrupt, true, Some(error));
@@ -110,7 +114,7 @@ impl Store {
     fn assess(
         &self,
         admission: &Admission,
-        derived: Option<&Result<Derivation>>,
+        definitions: &Definitions,
         status: &mut DatasetStatus,
     ) -> Result<()> {
         let id = &status.data_id;
@@ -122,15 +126,12 @@ impl Store {
         let max_lag = self.declared.datasets.get(id).and_then(|declared| declared.max_lag);
         let is_overdue = |since| max_lag.map(|allowed| now().since(since) > allowed);
         let behind_since = status.lags.iter().map(|lag| lag.since).min();
-        let failure = derived.and_then(|derived| self.standing_failure(id, head.as_ref(), derived));
+        let failure = definitions.failure(id, head.as_ref().map(|head| head.revision))?;
+        let derived = definitions.derivations.get(id);
         (status.state, status.since) = match (failure, derived, &head, behind_since) {
-            (Some(Failure { error, since, .. }), ..) => {
+            (Some((error, since)), ..) => {
                 status.error = Some(error);
-                (Health::Failed, Some(since))
-            }
-            (_, Some(Err(error)), ..) => {
-                status.error = Some(error.clone());
-                (Health::Failed, None)
+                (Health::Failed, since)
             }
             (_, _, None, _) => (Health::Unbuilt, None),
             (_, Some(Ok(derived)), Some(head), _)
@@ -155,45 +156,71 @@ impl Store {
         Ok(())
     }
 
-    fn standing_failure(
-        &self,
-        id: &DataId,
-        head: Option<&Arc<Revision>>,
-        derived: &Result<Derivation>,
-    ) -> Option<Failure> {
-        let failure: Failure =
-            serde_json::from_slice(&self.run_state.get(&encode_segment(id)).ok()??).ok()?;
-        let stands =
-            failure.head == head.map(|head| head.revision) && failure.recipe == recipe(derived);
-        stands.then_some(failure)
-    }
-
     /// Keeps a failure for `status`. The run has reported it already, so losing this loses little.
-    pub(crate) fn remember(&self, report: &Report, derived: &Result<Derivation>) {
-        let (id, key) = (&report.data_id, encode_segment(&report.data_id));
-        let failure = match &report.outcome {
-            Outcome::Failed(error) => {
-                let head = self.versions.head(id).ok().flatten();
-                let since = self
-                    .standing_failure(id, head.as_ref(), derived)
-                    .map_or_else(now, |earlier| earlier.since);
-                Some(Failure {
-                    head: head.map(|head| head.revision),
-                    recipe: recipe(derived),
-                    since,
-                    error: error.clone(),
-                })
-            }
-            Outcome::Waiting(_) => return,
-            _ => None,
+    pub(crate) fn remember(&self, report: &Report, runner: &Runner) {
+        let (id, key) = (&report.data_id, failure_key(&report.data_id));
+        // A pipeline's failures are in its journal.
+        let (Ok(journals), false) = (&runner.journals, runner.pipelines.contains_key(id)) else {
+            return;
         };
-        let _ = self.run_state.delete(&key);
-        if let Some(Ok(body)) = failure.as_ref().map(serde_json::to_vec) {
-            let _ = self.run_state.create(&key, &body, Persistence::Derived);
+        match &report.outcome {
+            Outcome::Failed(error) => {
+                let head = self.versions.head(id).ok().flatten().map(|head| head.revision);
+                let recipe = recipe(runner.declared.get(id));
+                let _ = journals.catalog.update(&key, |earlier: Option<Failure>| {
+                    let since = earlier
+                        .filter(|earlier| earlier.stands(head, &recipe))
+                        .map_or_else(now, |earlier| earlier.since);
+                    Failure { head, recipe: recipe.clone(), since, error: error.clone() }
+                });
+            }
+            Outcome::Waiting(_) => {}
+            _ => drop(journals.catalog.delete(&key)),
         }
     }
 }
 
-fn recipe(derived: &Result<Derivation>) -> Option<String> {
-    derived.as_ref().ok().map(|derived| derived.recipe.clone())
+impl Failure {
+    fn stands(&self, head: Option<u64>, recipe: &Option<String>) -> bool {
+        self.head == head && self.recipe == *recipe
+    }
+}
+
+/// How `tenter.toml` makes each dataset, and how that last went.
+struct Definitions {
+    derivations: BTreeMap<DataId, Result<Derivation>>,
+    pipelines: BTreeMap<DataId, Result<Pipeline>>,
+    journals: Option<Journals>,
+}
+
+impl Definitions {
+    /// The error, and since when, unless it is the definition's own.
+    fn failure(
+        &self,
+        id: &DataId,
+        head: Option<u64>,
+    ) -> Result<Option<(Error, Option<Timestamp>)>> {
+        let (derived, pipeline) = (self.derivations.get(id), self.pipelines.get(id));
+        let remembered = match (&self.journals, pipeline) {
+            (None, _) | (_, Some(Err(_))) => None,
+            (Some(journals), Some(Ok(_))) => journals.failure(id)?,
+            (Some(journals), None) => (journals.catalog.read::<Failure>(&failure_key(id))?)
+                .filter(|failure| failure.stands(head, &recipe(derived)))
+                .map(|failure| (failure.error, failure.since)),
+        };
+        let invalid = derived
+            .and_then(|derived| derived.as_ref().err())
+            .or(pipeline.and_then(|pipeline| pipeline.as_ref().err()));
+        Ok(remembered
+            .map(|(error, since)| (error, Some(since)))
+            .or(invalid.map(|error| (error.clone(), None))))
+    }
+}
+
+fn failure_key(id: &DataId) -> String {
+    format!("failure/{}", encode_segment(id))
+}
+
+fn recipe(derived: Option<&Result<Derivation>>) -> Option<String> {
+    Some(derived?.as_ref().ok()?.recipe.clone())
 }

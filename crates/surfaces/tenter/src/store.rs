@@ -4,34 +4,35 @@ use std::{
     fmt,
     path::{Path, PathBuf},
     sync::Arc,
+    time::Duration,
 };
 
 use tenter_core::{
     DataId, Error, ErrorName, Result,
-    declaration::{Compression, Declaration, PartFormat, SchemaRule},
+    declaration::{Compression, Declaration, PartFormat},
     follow::Notifier,
-    ports::Objects,
+    ports::{Locks, Objects},
     text::nearest,
 };
-use tenter_layout::{PartSettings, Rules, StoredVersion};
+use tenter_layout::PartSettings;
 use tenter_notices::MemoryNotices;
-use tenter_objects::Memory;
+use tenter_objects::{Memory, MemoryLocks};
 use tenter_sql::Engine;
 use tenter_store::Environment;
 use tenter_token::{Admission, Issuer, TrustedIssuers};
 
-use crate::{project, system::System};
+use crate::{project, rules::DeclaredRules, system::System};
 
 /// How alike two names must be for one to be offered in place of the other.
 const SUGGESTION_LIKENESS: f64 = 0.8;
+
+const LOCK_PATIENCE: Duration = Duration::from_secs(30);
 
 /// An open store. Clones share it, and it may be used from many threads.
 #[derive(Clone)]
 pub struct Store {
     pub(crate) versions: Arc<tenter_store::Store>,
     pub(crate) declared: Arc<Declaration>,
-    /// What this machine knows of past runs. It is no part of the store.
-    pub(crate) run_state: Arc<dyn Objects>,
     pub(crate) notifier: Arc<dyn Notifier>,
     /// Equal for two handles exactly when they share a store.
     pub(crate) location: String,
@@ -53,7 +54,8 @@ impl Store {
     #[doc(hidden)]
     pub fn memory_under(prefix: &str) -> Result<Self> {
         let (issuer, declared) = (Issuer::generate(&System)?, Arc::<Declaration>::default());
-        let mut env = environment(Arc::new(Memory::default()), &declared);
+        let mut env =
+            environment(Arc::new(Memory::default()), Arc::new(MemoryLocks::default()), &declared);
         // No other tool can reach these parts, so they take the form that is quickest to read.
         (env.prefix, env.parts.format, env.parts.compression) =
             (prefix.to_owned(), PartFormat::Arrow, Compression::None);
@@ -63,7 +65,6 @@ impl Store {
             home: Home::Memory { owner: versions.admit(&issuer.mint_owner(&System)?)? },
             versions: Arc::new(versions),
             declared,
-            run_state: Arc::new(Memory::default()),
             notifier: Arc::new(MemoryNotices::default()),
             location: format!("memory:{}", issuer.public_key()),
         })
@@ -121,7 +122,7 @@ impl Store {
     }
 
     pub(crate) fn not_found(&self, id: &DataId) -> Error {
-        if self.declared.sql_of(id).is_some() {
+        if self.declared.is_run(id) {
             let error = ErrorName::DatasetNotFound
                 .with(format!("{id} is declared, and has not been built"));
             return error.with_hint("run `tenter run --once`");
@@ -148,10 +149,16 @@ impl fmt::Debug for Store {
     }
 }
 
-pub(crate) fn environment(objects: Arc<dyn Objects>, declared: &Arc<Declaration>) -> Environment {
+pub(crate) fn environment(
+    objects: Arc<dyn Objects>,
+    locks: Arc<dyn Locks>,
+    declared: &Arc<Declaration>,
+) -> Environment {
     let settings = &declared.store;
     Environment {
         objects,
+        locks,
+        lock_patience: LOCK_PATIENCE,
         prefix: String::new(),
         clock: Arc::new(System),
         entropy: Arc::new(System),
@@ -166,17 +173,4 @@ pub(crate) fn environment(objects: Arc<dyn Objects>, declared: &Arc<Declaration>
 
 pub(crate) fn engine(declared: &Declaration) -> Engine {
     Engine { memory_limit_bytes: declared.sql.memory_limit_bytes }
-}
-
-struct DeclaredRules(Arc<Declaration>);
-
-impl Rules for DeclaredRules {
-    fn schema_rule(&self, id: &DataId) -> SchemaRule {
-        self.0.schema_rule(id)
-    }
-
-    fn check(&self, candidate: &StoredVersion) -> Result<()> {
-        let declared = self.0.datasets.get(candidate.data_id());
-        declared.map_or(Ok(()), |declared| engine(&self.0).check(&declared.checks, candidate))
-    }
 }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use arrow::{
     array::{
-        Array, ArrayRef, BooleanBuilder, Decimal256Builder, Float64Builder, Int32Array,
-        Int64Builder, StringArray, StringBuilder,
+        Array, ArrayRef, BinaryBuilder, BooleanBuilder, Decimal256Builder, Float64Builder,
+        Int32Array, Int64Builder, StringArray, StringBuilder,
     },
     compute::{CastOptions, cast_with_options},
     datatypes::{DataType, Int32Type, TimeUnit, i256},
@@ -40,6 +40,8 @@ enum Values {
         most: i256,
     },
     Booleans(BooleanBuilder),
+    /// Written as Postgres writes them: `\x00ff`.
+    Bytes(BinaryBuilder),
     /// A column with a zone takes times with none only if its zone is UTC.
     Moments {
         ticks: Int64Builder,
@@ -92,6 +94,7 @@ impl<'a> ColumnBuilder<'a> {
                 decimals(*scale, most.wrapping_neg(), most)
             }
             Boolean => Values::Booleans(BooleanBuilder::with_capacity(rows)),
+            Binary | LargeBinary | BinaryView => Values::Bytes(BinaryBuilder::new()),
             Date32 => moments(NANOS_PER_DAY, false, true),
             Timestamp(unit, zone) => {
                 let tick_nanos = match unit {
@@ -117,6 +120,7 @@ impl<'a> ColumnBuilder<'a> {
             Values::Floats(values) => values.append_null(),
             Values::Decimals { values, .. } => values.append_null(),
             Values::Booleans(values) => values.append_null(),
+            Values::Bytes(values) => values.append_null(),
         }
     }
 
@@ -171,6 +175,15 @@ impl<'a> ColumnBuilder<'a> {
                 "0" | "f" | "F" | "n" | "N" => false,
                 word => boolean(word)?,
             }),
+            Values::Bytes(values) => {
+                let (pairs, []) = cell.strip_prefix("\\x")?.as_bytes().as_chunks() else {
+                    return None;
+                };
+                let digit = |digit: u8| char::from(digit).to_digit(16);
+                let byte =
+                    |&[high, low]: &[u8; 2]| u8::try_from(digit(high)? * 16 + digit(low)?).ok();
+                values.append_value(pairs.iter().map(byte).collect::<Option<Vec<_>>>()?);
+            }
             Values::Moments { ticks, tick_nanos, takes_zoned, takes_naive } => {
                 let moment = Moment::parse(cell, *date_order)?;
                 let is_taken = if moment.has_zone { *takes_zoned } else { *takes_naive };
@@ -208,6 +221,7 @@ impl<'a> ColumnBuilder<'a> {
             Values::Floats(mut values) => Arc::new(values.finish()),
             Values::Decimals { mut values, .. } => Arc::new(values.finish()),
             Values::Booleans(mut values) => Arc::new(values.finish()),
+            Values::Bytes(mut values) => Arc::new(values.finish()),
         };
         cast(&gathered, to)
     }

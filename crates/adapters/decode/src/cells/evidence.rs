@@ -14,6 +14,8 @@ pub(crate) struct Evidence {
     pub(super) has_values: bool,
     /// Whether any cell held anything at all.
     pub(super) has_text: bool,
+    /// Whether any cell was written as text, even if as empty text.
+    pub(crate) has_quoted_cells: bool,
     /// With a decimal point, and with a decimal comma.
     pub(super) numbers: [Option<Numbers>; 2],
     /// Day first, and month first.
@@ -56,6 +58,7 @@ impl Default for Evidence {
         Self {
             has_values: false,
             has_text: false,
+            has_quoted_cells: false,
             numbers: [Some(Numbers::default()); 2],
             moments: [Some(Moments::default()); 2],
             booleans: Some(false),
@@ -93,13 +96,14 @@ impl Evidence {
 
     /// A JSON string, which may be a date and is never a number or a boolean.
     pub(crate) fn observe_string(&mut self, text: &str, line: impl Fn() -> u64) {
+        self.has_quoted_cells = true;
         if !is_null_word(text.trim()) {
             (self.numbers, self.booleans) = ([None; 2], None);
         }
         self.observe(text, line);
     }
 
-    /// A JSON number or boolean, whose point can only be a decimal point.
+    /// A number that is not text in its file, or a boolean, whose point can only be a decimal point.
     pub(crate) fn observe_literal(&mut self, text: &str) {
         self.numbers[1] = None;
         self.observe(text, || 0);
@@ -159,6 +163,7 @@ impl Evidence {
     pub(crate) fn merge(&mut self, later: Self) {
         self.has_values |= later.has_values;
         self.has_text |= later.has_text;
+        self.has_quoted_cells |= later.has_quoted_cells;
         self.figures += later.figures;
         self.words += later.words;
         self.first_word = self.first_word.take().or(later.first_word);

@@ -15,6 +15,7 @@ pub(crate) struct Conventions {
     date_order_is_given: bool,
     /// Semicolons between cells suggest a locale in which 1.234 is over a thousand.
     suspects_commas: bool,
+    leaves_untyped: bool,
 }
 
 /// How one column's cells become values.
@@ -54,6 +55,7 @@ impl Conventions {
                 .or(orders.into_iter().find(|&o| proven(o as usize, &dates))),
             date_order_is_given: options.date_order.is_some(),
             suspects_commas,
+            leaves_untyped: options.leaves_untyped,
         }
     }
 
@@ -64,6 +66,7 @@ impl Conventions {
         seen: &Evidence,
         known: Option<&DataType>,
     ) -> Result<Reading> {
+        let known = known.filter(|known| !known.is_null());
         let (decimal, date_order) = (self.decimal_for(seen), self.date_order_for(seen));
         let stays_text = known.is_some_and(|known| type_name(known) == "string");
         if let Some((cell, line)) = &seen.doubtful
@@ -92,6 +95,8 @@ impl Conventions {
             date_order.and_then(|order| seen.moments[order as usize]).and_then(moment_type);
         let booleans = (seen.booleans == Some(true)).then_some(DataType::Boolean);
         let typed = numbers.or(moments).or(booleans).filter(|_| seen.has_values);
+        let is_untyped = self.leaves_untyped && seen.is_blank() && !seen.has_quoted_cells;
+        let typed = typed.or(is_untyped.then_some(DataType::Null));
         let is_text_by_inference = known.is_none() && typed.is_none();
         let inferred = typed.unwrap_or(DataType::Utf8);
         Ok(Reading {

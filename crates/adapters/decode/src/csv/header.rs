@@ -6,9 +6,9 @@ use tenter_core::{ErrorName, Result, text::counted};
 
 use super::records::{Cell, Dialect, Records};
 use crate::{
-    MAX_COLUMNS, ReadOptions,
+    FileFormat, MAX_COLUMNS, ReadOptions,
     cells::looks_like_data,
-    chunks::{line_ends, malformed},
+    chunks::{Place, line_ends, malformed},
 };
 
 const DELIMITERS: [u8; 4] = [b',', b'\t', b';', b'|'];
@@ -54,10 +54,14 @@ pub(super) fn find(
     sample: &str,
     is_whole: bool,
     options: &ReadOptions,
-    usual: Option<u8>,
+    format: FileFormat,
 ) -> Result<Header> {
     let line_of = |offset: usize| line_ends(&sample.as_bytes()[..offset]) + 1;
     let (mut start, mut given) = (0, options.delimiter.map(checked_delimiter).transpose()?);
+    let is_sheet = format == FileFormat::Xlsx;
+    if is_sheet {
+        given = Some(b',');
+    }
     if let Some(line @ 1..) = options.header_line {
         let line_starts = sample.match_indices(['\n', '\r']).map(|(at, _)| at + 1);
         let is_start = |&at: &usize| !sample[at - 1..].starts_with("\r\n");
@@ -72,8 +76,10 @@ pub(super) fn find(
         (start, given) = ("sep=,".len(), given.or(Some(*delimiter)));
     }
     let read = |dialect| records_of(sample, start, is_whole, dialect);
-    let delimiter = given.unwrap_or_else(|| likeliest_delimiter(usual.unwrap_or(b','), &read));
-    let mut dialect = Dialect { delimiter, is_padded: true };
+    let delimiter = given.unwrap_or_else(|| {
+        likeliest_delimiter(if format == FileFormat::Tsv { b'\t' } else { b',' }, &read)
+    });
+    let mut dialect = Dialect { delimiter, is_padded: true, is_sheet };
     let records = read(dialect);
 
     let first = records.iter().position(|record| !record.is_blank());
@@ -82,7 +88,9 @@ pub(super) fn find(
         let (mut rest, mut cells) = (Records::new(sample, dialect), Vec::new());
         rest.offset = records.last().map_or(start, |record| record.end);
         return Err(match rest.read(&mut cells) {
-            Err((offset, fault)) => malformed(line_of(offset), fault),
+            Err((offset, fault)) => {
+                malformed(Place::START.after(&sample.as_bytes()[..offset]), fault)
+            }
             Ok(Some(offset)) if !is_whole => malformed(line_of(offset), "the header passes 1 MiB"),
             Ok(_) => ErrorName::InputMalformed.with("there is no header line"),
         });
@@ -161,7 +169,7 @@ fn records_of(sample: &str, start: usize, is_whole: bool, dialect: Dialect) -> V
 /// The delimiter that splits the header, and gives the most rows the header's width.
 fn likeliest_delimiter<'a>(usual: u8, read: &impl Fn(Dialect) -> Vec<Record<'a>>) -> u8 {
     let score = |&delimiter: &u8| {
-        let records = read(Dialect { delimiter, is_padded: true });
+        let records = read(Dialect { delimiter, is_padded: true, is_sheet: false });
         let header =
             after_titles(&records).or_else(|| records.iter().position(|r| !r.is_blank()))?;
         let width = records[header].cells.len();

@@ -10,14 +10,15 @@ use arrow::{
     datatypes::{Field, Schema, SchemaRef},
 };
 use header::Header;
+pub(crate) use records::LINE_END_STAND_INS;
 use records::{Cell, Records};
 use tenter_core::{ErrorName, Result, text::counted};
 use tenter_layout::Rows;
 
 use crate::{
-    Decoded, ReadOptions, Source,
+    Decoded, FileFormat, ReadOptions, Source,
     cells::{ColumnBuilder, Conventions, Evidence, Reading, misfit_error},
-    chunks::{Boundary, Chunk, Text, line_ends},
+    chunks::{Boundary, Chunk, Text, line_ends, malformed},
 };
 
 /// What the first pass learns.
@@ -44,13 +45,13 @@ struct Column {
 pub(crate) fn decode(
     source: Source,
     options: &ReadOptions,
-    usual_delimiter: Option<u8>,
+    format: FileFormat,
     known: Option<&Schema>,
 ) -> Result<Decoded> {
     let mut notes = Vec::new();
     let (text, (header, survey)) = Text::survey(source, options, &mut notes, |text| {
         let (sample, is_whole) = text.sample()?;
-        let header = header::find(&sample, is_whole, options, usual_delimiter)?;
+        let header = header::find(&sample, is_whole, options, format)?;
         let survey = survey(text, &header)?;
         Ok((header, survey))
     })?;
@@ -83,6 +84,12 @@ fn survey(text: &Text, header: &Header) -> Result<Survey> {
         survey.skipped = each_row(&chunk, header, |offset, cells| {
             for (cell, column) in cells.iter().zip(&mut survey.columns) {
                 survey.has_unquoted_cells |= !cell.is_quoted;
+                if cell.is_quoted {
+                    column.has_quoted_cells = true;
+                } else if header.dialect.is_sheet && !cell.is_empty() {
+                    column.observe_literal(&cell.text());
+                    continue;
+                }
                 column.observe(&cell.text(), || chunk.line_at(offset));
             }
             Ok(())
@@ -97,6 +104,7 @@ fn survey(text: &Text, header: &Header) -> Result<Survey> {
         whole.skipped.headers += part.skipped.headers;
         whole.columns.iter_mut().zip(part.columns).for_each(|(all, some)| all.merge(some));
     }
+    whole.columns.iter_mut().for_each(|column| column.has_quoted_cells &= whole.has_unquoted_cells);
     Ok(whole)
 }
 
@@ -125,7 +133,8 @@ fn choose_columns(
     let conventions = Conventions::of(&evidence, options, header.dialect.delimiter == b';');
     let column = |(place, name): (usize, String)| {
         let known = known.and_then(|known| known.field_with_name(&name).ok());
-        let reading = conventions.read(&name, evidence[place], known.map(Field::data_type))?;
+        let known = options.type_of(&name).or(known.map(Field::data_type));
+        let reading = conventions.read(&name, evidence[place], known)?;
         notes.extend(reading.note(&name, evidence[place]));
         Ok(Column { place, name, reading })
     };
@@ -181,16 +190,22 @@ fn each_row(
         if cells.iter().all(Cell::is_blank) && !(header.width == 1 && cells[0].is_quoted) {
             skipped.empty_rows += u64::from(cells.len() > 1 || header.width == 1);
         } else if cells.len() < header.width || !cells[header.width..].iter().all(Cell::is_blank) {
-            let fault = format!(
-                "{}, where the header has {}",
-                counted(cells.len() as u64, "cell"),
-                header.width
-            );
+            let (width, count) = (header.width, counted(cells.len() as u64, "cell"));
+            let fault = match header.cells.get(cells.len()) {
+                Some(name) => {
+                    format!("{count}, where the header has {width}: column {name:?} is missing")
+                }
+                None if cells.len() < width => format!("{count}, where the first row has {width}"),
+                None => format!(
+                    "{count}, where the header has {width}: column {} has no name",
+                    width + 1
+                ),
+            };
             let hint =
                 "quote a cell that holds the delimiter; see also --delimiter and --header-line";
-            return Err(chunk.malformed_at(offset, fault).with_hint(hint));
+            return Err(malformed(chunk.line_at(offset), fault).with_hint(hint));
         } else if header.cells.len() > 1
-            && cells.iter().zip(&header.cells).all(|(cell, name)| cell.text() == *name)
+            && cells.iter().zip(&header.cells).all(|(cell, name)| cell.text().trim() == name)
         {
             skipped.headers += 1;
         } else {

@@ -12,23 +12,38 @@ pub(super) struct Dialect {
     pub(super) delimiter: u8,
     /// Spaces around a cell are layout, as in `a, b, c`.
     pub(super) is_padded: bool,
+    /// The text was made from a sheet.
+    pub(super) is_sheet: bool,
 }
+
+/// Inside a sheet's cells, line ends are written as these noncharacters, so that a line is a row.
+pub(crate) const LINE_END_STAND_INS: [(char, char); 2] = [('\n', '\u{fdd0}'), ('\r', '\u{fdd1}')];
 
 #[derive(Clone, Copy)]
 pub(super) struct Cell<'a> {
     raw: &'a str,
     pub(super) is_quoted: bool,
     has_doubled_quotes: bool,
+    has_stand_ins: bool,
 }
 
 impl<'a> Cell<'a> {
     #[inline]
     pub(super) fn text(&self) -> Cow<'a, str> {
-        if self.has_doubled_quotes {
-            self.raw.replace("\"\"", "\"").into()
+        if self.has_doubled_quotes || self.has_stand_ins {
+            self.unescaped().into()
         } else {
             self.raw.into()
         }
+    }
+
+    #[cold]
+    fn unescaped(&self) -> String {
+        let restore = |text: String, (end, stand_in): (char, char)| {
+            text.replace(stand_in, end.encode_utf8(&mut [0; 4]))
+        };
+        let stand_ins = LINE_END_STAND_INS.into_iter().filter(|_| self.has_stand_ins);
+        stand_ins.fold(self.raw.replace("\"\"", "\""), restore)
     }
 
     #[inline]
@@ -79,7 +94,7 @@ impl<'a> Records<'a> {
                 Some(b'\n' | b'\r') | None => return Ok(Some(start)),
                 Some(_) => {
                     return Err((
-                        self.offset,
+                        self.offset - 1,
                         "text follows a closing quote; write a quote inside a cell as \"\"",
                     ));
                 }
@@ -99,7 +114,7 @@ impl<'a> Records<'a> {
         let raw = &rest[..rest.bytes().position(ends).unwrap_or(rest.len())];
         self.offset += raw.len();
         let raw = if self.dialect.is_padded { raw.trim_end_matches(' ') } else { raw };
-        Cell { raw, is_quoted: false, has_doubled_quotes: false }
+        Cell { raw, is_quoted: false, has_doubled_quotes: false, has_stand_ins: false }
     }
 
     fn quoted(&mut self) -> Result<Cell<'a>, Fault> {
@@ -108,7 +123,10 @@ impl<'a> Records<'a> {
             .ok_or((open, "a quote opens here and never closes"))?;
         self.offset = close + 1;
         self.skip_spaces();
-        Ok(Cell { raw: &self.text[open + 1..close], is_quoted: true, has_doubled_quotes })
+        let raw = &self.text[open + 1..close];
+        let has_stand_ins =
+            self.dialect.is_sheet && raw.contains(LINE_END_STAND_INS.map(|(_, stand_in)| stand_in));
+        Ok(Cell { raw, is_quoted: true, has_doubled_quotes, has_stand_ins })
     }
 }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use arrow::{
     array::{AsArray, RecordBatch},
-    datatypes::Schema,
+    datatypes::{Field, Schema},
 };
 use plan::Planner;
 use shape::Shape;
@@ -44,7 +44,11 @@ pub(crate) fn decode(
         }
     };
     let conventions = Conventions::of(&shape.scalars(), options, false);
-    let known = known.map(|known| known.fields().clone()).unwrap_or_default();
+    let named =
+        options.types.iter().map(|(name, kind)| Arc::new(Field::new(name, kind.clone(), true)));
+    // A name is looked up from the front.
+    let known =
+        named.chain(known.iter().flat_map(|known| known.fields().iter().cloned())).collect();
     let plan = Planner { conventions, notes: &mut notes }.columns(shapes, &known)?;
     let schema = Arc::new(Schema::new(plan.fields()));
     let build = move |chunk: Chunk| {
@@ -62,7 +66,7 @@ fn survey(text: &Text) -> Result<(bool, Shape)> {
         values::records(&chunk, in_array)?
             .into_iter()
             .try_for_each(|record| shape.observe(record, 0))?;
-        Ok((shape, chunk.first_line))
+        Ok((shape, chunk.start.line))
     };
     let mut whole = Shape::Null;
     for part in text.map_chunks("scanning", "", Arc::new(values::boundary), survey_chunk) {

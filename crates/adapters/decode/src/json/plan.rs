@@ -14,10 +14,7 @@ use super::{
     shape::Shape,
     values::{Parsed, Value},
 };
-use crate::{
-    cells::{ColumnBuilder, Conventions, Evidence, Reading, misfit_error},
-    chunks::malformed,
-};
+use crate::cells::{ColumnBuilder, Conventions, Evidence, Reading, misfit_error};
 
 pub(super) enum Plan {
     Cells { path: String, reading: Reading },
@@ -143,10 +140,7 @@ impl Plan {
                         let place =
                             members.get_index_of(&*key).ok_or_else(|| internal("an unseen key"))?;
                         if columns[place][row].replace(member).is_some() {
-                            return Err(malformed(
-                                member.line(),
-                                format!("the key {key:?} is repeated"),
-                            ));
+                            return Err(member.malformed(format!("the key {key:?} is repeated")));
                         }
                     }
                 }

@@ -25,7 +25,7 @@ pub(super) enum Shape {
 impl Shape {
     pub(super) fn observe(&mut self, value: Value<'_>, depth: usize) -> Result<()> {
         if depth > MAX_NESTING {
-            return Err(malformed(value.line(), format!("nested more than {MAX_NESTING} deep")));
+            return Err(value.malformed(format!("nested more than {MAX_NESTING} deep")));
         }
         let parsed = value.parse()?;
         if matches!(self, Self::Null) {

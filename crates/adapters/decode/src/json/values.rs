@@ -10,7 +10,7 @@ use serde::{
 use serde_json::value::RawValue;
 use tenter_core::{Error, Result};
 
-use crate::chunks::{Chunk, malformed};
+use crate::chunks::Chunk;
 
 /// The text of one valid JSON value, within its chunk.
 #[derive(Clone, Copy)]
@@ -57,7 +57,15 @@ impl<'de> Visitor<'de> for Members<'de> {
 
 impl<'a> Value<'a> {
     pub(super) fn line(self) -> u64 {
-        self.chunk.line_at(self.text.as_ptr().addr() - self.chunk.text.as_ptr().addr())
+        self.chunk.line_at(self.offset())
+    }
+
+    fn offset(self) -> usize {
+        self.text.as_ptr().addr() - self.chunk.text.as_ptr().addr()
+    }
+
+    pub(super) fn malformed(self, fault: impl fmt::Display) -> Error {
+        self.chunk.malformed_at(self.offset(), fault)
     }
 
     pub(super) fn parse(self) -> Result<Parsed<'a>> {
@@ -83,7 +91,10 @@ impl<'a> Value<'a> {
         let wording = cause.to_string();
         let fault = wording.rsplit_once(" at line ").map_or(&*wording, |(fault, _)| fault);
         let below = if cause.is_eof() { 0 } else { cause.line().saturating_sub(1) };
-        let error = malformed(self.line() + below as u64, format!("not valid JSON: {fault}"));
+        let above: usize = self.text.split_inclusive('\n').take(below).map(str::len).sum();
+        let along = if cause.is_eof() { 0 } else { cause.column().saturating_sub(1) };
+        let offset = self.offset() + (above + along).min(self.text.len());
+        let error = self.chunk.malformed_at(offset, format!("not valid JSON: {fault}"));
         let line = self.text.lines().nth(below).unwrap_or_default();
         match ["NaN", "Infinity"].iter().find(|word| line.contains(**word)) {
             Some(word) => error.with_hint(format!("JSON has no {word}; write null in its place")),

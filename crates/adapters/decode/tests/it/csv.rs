@@ -177,16 +177,19 @@ fn doubt_stops_the_read_and_names_the_option_that_settles_it() {
 #[test]
 fn a_malformed_file_is_named_with_its_line() {
     for (file, expected) in [
-        (&b"a,b\n1,2\n3\n"[..], "in: line 3: 1 cell, where the header has 2"),
+        (
+            &b"a,b\n1,2\n3\n"[..],
+            "in: line 3: 1 cell, where the header has 2: column \"b\" is missing",
+        ),
         (b"a,b\n1,2,3\n4,5,6\n", "in: line 2: 3 cells"),
         (b"a,b\nx,y,z\np,q,r\n", "in: line 2: 3 cells"),
-        (b"a,b\n\"x\ny\",1\n\"open,2\n3,4\n", "in: line 4: a quote opens here"),
-        (b"\"a,b\n1,2\n", "in: line 1: a quote opens here"),
-        (b"a,b\r\n1,2\r\n\"x\"y,2\r\n", "in: line 3: text follows a closing quote"),
-        (b"a,b\n\xc3\xa9,1\n\xe9,2\n", "in: line 3: not valid UTF-8"),
-        (b"abc\n\0\x01", "in: line 2: a NUL byte"),
+        (b"a,b\n\"x\ny\",1\n\"open,2\n3,4\n", "in: line 4, column 1: a quote opens here"),
+        (b"\"a,b\n1,2\n", "in: line 1, column 1: a quote opens here"),
+        (b"a,b\r\n1,2\r\n\"x\"y,2\r\n", "in: line 3, column 4: text follows a closing quote"),
+        (b"a,b\n\xc3\xa9,1\n\xe9,2\n", "in: line 3, column 1: not valid UTF-8"),
+        (b"abc\n\0\x01", "in: line 2, column 1: a NUL byte"),
         (b"", "in: there is no header line"),
-        (b"\x1f\x8b\x08", "in: the file is gzip-compressed"),
+        (b"\x1f\x8b\x08", "in: cannot be unpacked"),
     ] {
         let error = read(file).unwrap_err();
         assert!(

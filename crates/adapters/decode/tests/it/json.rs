@@ -45,12 +45,12 @@ fn a_long_array_is_read_whole_and_a_cut_one_is_refused() {
 fn malformed_json_is_named_with_its_line() {
     let deep = format!("{{\"a\":{}{}}}", "[".repeat(40), "]".repeat(40));
     for (file, expected) in [
-        ("{\"a\":1}\n{\"a\":}\n", "line 2: not valid JSON"),
-        ("{\"a\":1}\n{\"a\":2\n", "line 2: not valid JSON"),
-        ("[{\"a\":1},\n2]", "line 2: a record must be a JSON object"),
-        ("[{\"a\":1}\n{\"a\":2}]", "line 2: a comma is missing"),
-        ("[{\"a\":1}] [", "line 1: text follows the end"),
-        ("{\"a\":1,\n\"a\":2}", "line 2: the key \"a\" is repeated"),
+        ("{\"a\":1}\n{\"a\":}\n", "line 2, column 6: not valid JSON"),
+        ("{\"a\":1}\n{\"a\":2\n", "line 2, column 1: not valid JSON"),
+        ("[{\"a\":1},\n2]", "line 2, column 1: a record must be a JSON object"),
+        ("[{\"a\":1}\n{\"a\":2}]", "line 2, column 1: a comma is missing"),
+        ("[{\"a\":1}] [", "line 1, column 9: text follows the end"),
+        ("{\"a\":1,\n\"a\":2}", "line 2, column 5: the key \"a\" is repeated"),
         ("[]", "no columns"),
         (&deep, "nested more than 30 deep"),
     ] {

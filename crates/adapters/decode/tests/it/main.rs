@@ -3,6 +3,8 @@
 mod columnar;
 mod csv;
 mod json;
+mod packed;
+mod properties;
 
 use arrow::{
     array::RecordBatch,

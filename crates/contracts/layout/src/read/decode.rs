@@ -1,46 +1,86 @@
-//! Decodes a whole part, one row group at a time.
+//! Decodes some columns of a part, one row group at a time.
 
 use std::{
+    collections::HashSet,
     io::{self, Read, Seek, SeekFrom},
     sync::Arc,
 };
 
-use arrow::{array::RecordBatch, datatypes::SchemaRef, ipc::reader::FileReader};
+use arrow::{
+    array::RecordBatch,
+    datatypes::{Schema, SchemaRef},
+    ipc::reader::FileReader,
+};
 use bytes::{Buf, Bytes};
 use parquet::{
+    arrow::ProjectionMask,
     arrow::arrow_reader::{
         ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
     },
     errors::ParquetError,
     file::reader::{ChunkReader, Length},
 };
-use tenter_core::Result;
+use tenter_core::{Result, declaration::PartFormat};
 
 use super::{Part, flatten};
-use crate::{Rows, parallel};
+use crate::{Rows, parallel, schema::fit_batch};
 
-pub(super) fn parquet(part: Arc<Part>, schema: &SchemaRef) -> Result<Rows> {
-    let options = ArrowReaderOptions::new().with_schema(Arc::clone(schema));
-    let metadata = ArrowReaderMetadata::try_new(part.parquet_metadata()?, options)
-        .map_err(|cause| part.undecodable(cause))?;
+impl Part {
+    /// Its rows in `columns`, of which it may lack some or hold older forms.
+    pub(crate) fn rows(self: &Arc<Self>, columns: &SchemaRef) -> Rows {
+        let rows = match self.entry().format() {
+            PartFormat::Parquet => parquet(Arc::clone(self), columns),
+            PartFormat::Arrow => arrow(Arc::clone(self)),
+        };
+        let (part, wanted) = (Arc::clone(self), Arc::clone(columns));
+        let fit = move |batch: Result<RecordBatch>| {
+            fit_batch(&batch?, &wanted).map_err(|error| {
+                part.corrupt(format!("has other columns than its manifest: {}", error.message()))
+            })
+        };
+        match rows {
+            Ok(rows) => Rows::new(Arc::clone(columns), rows.map(fit)),
+            Err(error) => Rows::failing(columns, error),
+        }
+    }
+}
+
+fn parquet(part: Arc<Part>, columns: &Schema) -> Result<Rows> {
+    let metadata =
+        ArrowReaderMetadata::try_new(part.parquet_metadata()?, ArrowReaderOptions::new())
+            .map_err(|cause| part.undecodable(cause))?;
+    let (held, wanted) = (
+        metadata.schema(),
+        HashSet::<&String>::from_iter(columns.fields().iter().map(|field| field.name())),
+    );
+    let places: Vec<usize> = (0..held.fields().len())
+        .filter(|&place| wanted.contains(held.field(place).name()))
+        .collect();
+    let schema = Arc::new(held.project(&places).map_err(|cause| part.undecodable(cause))?);
+    let mask = ProjectionMask::roots(metadata.parquet_schema(), places);
     let groups = metadata.metadata().num_row_groups();
     let wave = if groups > 1 { parallel::workers() } else { 1 };
-    let decoded = parallel::map_stream(0..groups, wave, move |n| row_group(&part, &metadata, n));
-    Ok(Rows::new(Arc::clone(schema), decoded.flat_map(flatten)))
+    let decoded =
+        parallel::map_stream(0..groups, wave, move |n| row_group(&part, &metadata, &mask, n));
+    Ok(Rows::new(schema, decoded.flat_map(flatten)))
 }
 
 fn row_group(
     part: &Part,
     metadata: &ArrowReaderMetadata,
+    mask: &ProjectionMask,
     place: usize,
 ) -> Result<Vec<RecordBatch>> {
     let group = metadata.metadata().row_group(place);
-    let ranges = group.columns().iter().map(|column| column.byte_range());
+    let wanted = (0..group.num_columns()).filter(|&leaf| mask.leaf_included(leaf));
+    let ranges = wanted.map(|leaf| group.column(leaf).byte_range());
     let start = ranges.clone().map(|(start, _)| start).min().unwrap_or(0);
     let end = ranges.map(|(start, length)| start + length).max().unwrap_or(0);
-    let window = Window { start, bytes: part.read(start..end)? };
+    let window =
+        Window { start, bytes: if start < end { part.read(start..end)? } else { Bytes::new() } };
     let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(window, metadata.clone())
         .with_row_groups(vec![place])
+        .with_projection(mask.clone())
         .with_batch_size(group.num_rows().max(1) as usize)
         .build()
         .map_err(|cause| part.undecodable(cause))?;
@@ -72,14 +112,12 @@ impl ChunkReader for Window {
     }
 }
 
-pub(super) fn arrow(part: Arc<Part>, schema: &SchemaRef) -> Result<Rows> {
+fn arrow(part: Arc<Part>) -> Result<Rows> {
     let reader = FileReader::try_new(PartCursor { part: Arc::clone(&part), offset: 0 }, None)
         .map_err(|cause| part.undecodable(cause))?;
-    if reader.schema() != *schema {
-        return Err(part.corrupt("has other columns than its manifest"));
-    }
+    let schema = reader.schema();
     let batches = reader.map(move |batch| batch.map_err(|cause| part.undecodable(cause)));
-    Ok(Rows::new(Arc::clone(schema), batches))
+    Ok(Rows::new(schema, batches))
 }
 
 struct PartCursor {

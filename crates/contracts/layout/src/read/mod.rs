@@ -3,18 +3,22 @@
 mod decode;
 mod part;
 mod restore;
+mod scan;
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use arrow::{array::RecordBatch, datatypes::SchemaRef};
 pub use part::Part;
 use restore::Restorer;
-use tenter_core::{
-    DataId, ErrorName, Result, declaration::PartFormat, keys::DatasetKeys, ports::Objects,
-};
+pub use scan::Scan;
+use tenter_core::{DataId, Result};
 use tenter_token::Admission;
 
-use crate::{Contents, Rows, ipc_text, schema::plain_schema};
+use crate::{
+    Contents, Rows, Size, ipc_text,
+    landed::{Folder, Landing},
+    schema::plain_schema,
+};
 
 /// The content of one version, opened for an admitted reader.
 #[derive(Clone, Debug)]
@@ -23,53 +27,65 @@ pub struct StoredVersion(Arc<Opened>);
 #[derive(Debug)]
 struct Opened {
     data_id: DataId,
-    contents: Contents,
+    folder: Folder,
+    body: Body,
     declared: SchemaRef,
     plain: SchemaRef,
-    parts: Vec<Arc<Part>>,
+}
+
+/// What a manifest of either kind holds.
+#[derive(Debug)]
+pub enum Body {
+    Published(Contents),
+    Landed(Landing),
 }
 
 impl StoredVersion {
     /// The store that calls this has checked that the admission is one of its own.
-    pub fn open(
-        _: &Admission,
-        objects: &Arc<dyn Objects>,
-        keys: &DatasetKeys,
-        data_id: DataId,
-        contents: Contents,
-    ) -> Result<Self> {
-        let malformed = |cause| format!("{data_id}: a manifest's schema is malformed: {cause}");
-        let declared = ipc_text::decode(&contents.schema)
-            .map_err(|cause| ErrorName::StoreCorrupt.with(malformed(cause)))?
-            .schema();
-        let parts = (contents.parts.iter())
-            .map(|entry| Part::new(Arc::clone(objects), keys.data(&entry.name), entry.clone()))
-            .map(Arc::new)
-            .collect();
+    pub fn open(_: &Admission, folder: Folder, data_id: DataId, body: Body) -> Result<Self> {
+        let declared = match &body {
+            Body::Published(contents) => ipc_text::decode_schema(&contents.schema),
+            Body::Landed(landing) => landing.schema(),
+        };
+        let declared = declared.map_err(|error| error.at(&data_id))?;
         let plain = plain_schema(&declared)?;
-        Ok(Self(Arc::new(Opened { data_id, contents, declared, plain, parts })))
+        Ok(Self(Arc::new(Opened { data_id, folder, body, declared, plain })))
     }
 
     pub fn data_id(&self) -> &DataId {
         &self.0.data_id
     }
 
-    pub fn contents(&self) -> &Contents {
-        &self.0.contents
+    /// `None` for a landed dataset.
+    pub fn contents(&self) -> Option<&Contents> {
+        if let Body::Published(contents) = &self.0.body { Some(contents) } else { None }
     }
 
-    /// The schema that the version was written with.
+    /// `None` for a published dataset.
+    pub fn landing(&self) -> Option<&Landing> {
+        if let Body::Landed(landing) = &self.0.body { Some(landing) } else { None }
+    }
+
+    /// The columns of which a reader gets each value's newest row. Usually there are none.
+    pub fn key(&self) -> &[String] {
+        self.landing().map_or(&[], |landing| &landing.key)
+    }
+
+    pub fn size(&self) -> Size {
+        match &self.0.body {
+            Body::Published(contents) => Size::of(&contents.parts, contents.memory_bytes),
+            Body::Landed(landing) => landing.tree.size(),
+        }
+    }
+
+    /// The schema that the version was written with. It leaves out the injected columns.
     pub fn schema(&self) -> &SchemaRef {
         &self.0.declared
     }
 
-    /// The schema of its parts.
+    /// The same columns, as its parts hold them.
     pub fn plain_schema(&self) -> &SchemaRef {
         &self.0.plain
-    }
-
-    pub fn parts(&self) -> &[Arc<Part>] {
-        &self.0.parts
     }
 
     /// Every row, in the order and the schema in which it was written.
@@ -78,9 +94,11 @@ impl StoredVersion {
         if self.schema() == self.plain_schema() {
             return Ok(plain);
         }
-        let restorer = Restorer::new(self.schema(), &self.contents().categories)?;
+        let none = BTreeMap::new();
+        let categories = self.contents().map_or(&none, |contents| &contents.categories);
+        let restorer = Restorer::new(self.schema(), categories)?;
         // A table with no rows still has categories, and only a batch can carry them.
-        let is_empty = self.contents().rows == 0 && !self.contents().categories.is_empty();
+        let is_empty = self.size().rows == 0 && !categories.is_empty();
         let carrier = is_empty.then(|| Ok(RecordBatch::new_empty(Arc::clone(self.plain_schema()))));
         let restored = plain
             .chain(carrier)
@@ -90,15 +108,7 @@ impl StoredVersion {
 
     /// Every row, in the schema of the parts.
     pub fn plain_rows(&self) -> Rows {
-        let (format, schema) = (self.contents().format, Arc::clone(self.plain_schema()));
-        let batches = self.parts().to_vec().into_iter().flat_map(move |part| {
-            let rows = match format {
-                PartFormat::Parquet => decode::parquet(part, &schema),
-                PartFormat::Arrow => decode::arrow(part, &schema),
-            };
-            rows.unwrap_or_else(|error| Rows::new(Arc::clone(&schema), std::iter::once(Err(error))))
-        });
-        Rows::new(Arc::clone(self.plain_schema()), batches)
+        self.scan(Scan::of(self.plain_schema()))
     }
 }
 

@@ -11,7 +11,7 @@ use parquet::file::{
 };
 use tenter_core::{Error, ErrorName, Result, ports::Objects};
 
-use crate::PartEntry;
+use crate::{PartEntry, landed::Folder};
 
 /// One stored file of rows.
 #[derive(Debug)]
@@ -25,8 +25,15 @@ pub struct Part {
 }
 
 impl Part {
-    pub(super) fn new(objects: Arc<dyn Objects>, key: String, entry: PartEntry) -> Self {
-        Self { objects, key, entry, recent: Mutex::new(None) }
+    pub(super) fn new(folder: &Folder, entry: PartEntry) -> Arc<Self> {
+        let (objects, key) = (Arc::clone(&folder.objects), folder.keys.data(&entry.name));
+        Arc::new(Self { objects, key, entry, recent: Mutex::new(None) })
+    }
+
+    /// The same part, with nothing of it held in memory.
+    pub fn reopened(&self) -> Arc<Self> {
+        let (objects, key) = (Arc::clone(&self.objects), self.key.clone());
+        Arc::new(Self { objects, key, entry: self.entry.clone(), recent: Mutex::new(None) })
     }
 
     pub fn entry(&self) -> &PartEntry {

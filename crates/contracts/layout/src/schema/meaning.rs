@@ -59,7 +59,7 @@ fn members(data_type: &DataType) -> &[FieldRef] {
     }
 }
 
-fn list_item(data_type: &DataType) -> Option<&DataType> {
+pub(super) fn list_item(data_type: &DataType) -> Option<&DataType> {
     use DataType::*;
     match data_type {
         List(item) | LargeList(item) | ListView(item) | LargeListView(item) => {
@@ -72,7 +72,7 @@ fn list_item(data_type: &DataType) -> Option<&DataType> {
 
 /// Whether values of `given` can be stored as `fixed`. Nulls and list lengths are checked against
 /// the values themselves.
-fn fits(given: &DataType, fixed: &DataType) -> bool {
+pub(super) fn fits(given: &DataType, fixed: &DataType) -> bool {
     let all_fit = |given: &[FieldRef], fixed: &[FieldRef], by_name: bool| {
         given.len() == fixed.len()
             && given.iter().zip(fixed).all(|(given, fixed)| {

@@ -1,8 +1,10 @@
 //! Schemas compared by meaning, and the plain form in which columns are stored.
 
+mod grow;
 mod meaning;
 mod plain;
 
+pub use grow::{CHANGED_TYPE_HINT, fit_batch, grow};
 pub use meaning::{admit, same_columns, type_name};
 pub use plain::plain_schema;
 pub(crate) use plain::{cast_exactly, decoded_bytes};

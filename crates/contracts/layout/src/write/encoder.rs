@@ -29,7 +29,7 @@ use tenter_core::{
 };
 
 use super::{PartSettings, encoding_failed, groups::Group, sink::PartSink};
-use crate::{PartEntry, parallel};
+use crate::{PartEntry, landed::ROW_SEQ, parallel};
 
 /// Below this, starting threads costs more than they save.
 const PARALLEL_BYTES: usize = 1 << 20;
@@ -99,8 +99,14 @@ fn start_parquet(
         Compression::Lz4 => basic::Compression::LZ4_RAW,
         Compression::None => basic::Compression::UNCOMPRESSED,
     };
-    let properties = WriterProperties::builder().set_compression(compression).build();
-    let writer = ArrowWriter::try_new(sink, Arc::clone(schema), Some(properties))?;
+    let mut properties = WriterProperties::builder().set_compression(compression);
+    if schema.field_with_name(ROW_SEQ).is_ok_and(|field| field.data_type() == &DataType::Int64) {
+        // It counts up, so its steps take almost no room, where a dictionary would take the most.
+        properties = properties
+            .set_column_dictionary_enabled(ROW_SEQ.into(), false)
+            .set_column_encoding(ROW_SEQ.into(), basic::Encoding::DELTA_BINARY_PACKED);
+    }
+    let writer = ArrowWriter::try_new(sink, Arc::clone(schema), Some(properties.build()))?;
     let (file, columns) = writer.into_serialized_writer()?;
     Ok(File::Parquet(Box::new(file), columns))
 }

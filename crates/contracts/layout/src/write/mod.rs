@@ -4,17 +4,20 @@ mod encoder;
 mod groups;
 mod sink;
 
-use std::sync::Arc;
-
 use arrow::datatypes::SchemaRef;
 use tenter_core::{
     Error, ErrorName, Result,
+    codec::{self, Document},
     declaration::{Compression, PartFormat},
-    keys::DatasetKeys,
-    ports::Objects,
+    ports::Persistence,
 };
 
-use crate::{Contents, PartEntry, Rows, ipc_text, parallel, schema::plain_schema};
+use crate::{
+    Contents, PartEntry, Rows, ipc_text,
+    landed::{Attached, Folder},
+    parallel,
+    schema::plain_schema,
+};
 use encoder::PartEncoder;
 use groups::{Group, Groups};
 use sink::PartSink;
@@ -44,8 +47,7 @@ impl Default for PartSettings {
 
 /// Writes the parts of one attempt, and deletes them again unless it is told to keep them.
 pub struct FrameWriter {
-    objects: Arc<dyn Objects>,
-    keys: DatasetKeys,
+    folder: Folder,
     settings: PartSettings,
     /// Unique to the attempt, and the start of each part's name.
     stem: String,
@@ -60,13 +62,24 @@ struct Parts {
 }
 
 impl FrameWriter {
-    pub fn new(
-        objects: Arc<dyn Objects>,
-        keys: DatasetKeys,
-        settings: PartSettings,
-        stem: String,
-    ) -> Self {
-        Self { objects, keys, settings, stem, started: Vec::new() }
+    pub fn new(folder: Folder, settings: PartSettings, stem: String) -> Self {
+        Self { folder, settings, stem, started: Vec::new() }
+    }
+
+    pub(crate) fn folder(&self) -> &Folder {
+        &self.folder
+    }
+
+    /// Stores a document for the attempt's manifest to name. Gives its size too.
+    pub(crate) fn attach<D: Document>(&mut self, document: &D) -> Result<(Attached, u64)> {
+        let body = codec::encode(document)?;
+        let name =
+            format!("{}-{:05}.{}.json", self.stem, self.started.len(), D::KIND.unwrap_or_default());
+        let key = self.folder.keys.data(&name);
+        self.started.push(key.clone());
+        // The name is this attempt's alone, so a conflict is with our own write.
+        let _ = self.folder.objects.create(&key, &body, Persistence::Durable)?;
+        Ok((Attached { name, crc32: crc32fast::hash(&body) }, body.len() as u64))
     }
 
     /// Stores `rows` in the `declared` schema, which has already admitted theirs.
@@ -121,8 +134,8 @@ impl FrameWriter {
             PartFormat::Arrow => "arrow",
         };
         let name = format!("{}-{:05}.{extension}", self.stem, self.started.len());
-        let key = self.keys.data(&name);
-        let upload = self.objects.upload(&key)?;
+        let key = self.folder.keys.data(&name);
+        let upload = self.folder.objects.upload(&key)?;
         self.started.push(key);
         PartEncoder::new(PartSink::new(name, upload), plain, self.settings)
     }
@@ -135,7 +148,7 @@ impl FrameWriter {
     /// Deletes the parts. One that resists is only unreferenced, so that is no error.
     pub fn delete(&mut self) {
         for key in self.started.drain(..) {
-            let _ = self.objects.delete(&key);
+            let _ = self.folder.objects.delete(&key);
         }
     }
 }

@@ -7,7 +7,7 @@ mod settings;
 mod tick;
 
 pub(crate) use doorbell::Waker;
-pub use settings::{LogLevel, Run, Stop};
+pub use settings::{LogLevel, Run};
 use tenter_core::Result;
 pub(crate) use tick::Start;
 pub use tick::Tick;

@@ -1,7 +1,7 @@
 use std::{fmt, sync::Arc, time::Duration};
 
-use tenter_core::{ErrorName, Result, Timestamp, ports::Clock};
-use tenter_layout::Rows;
+use tenter_core::{Timestamp, ports::Clock};
+use tenter_layout::Stop;
 
 /// How a graph runs. Its subscriptions have no mode of their own.
 #[derive(Clone)]
@@ -63,7 +63,8 @@ impl Run {
         Self { log: Some(Arc::new(log)), ..self }
     }
 
-    pub(crate) fn say(&self, level: LogLevel, line: &str) {
+    #[doc(hidden)]
+    pub fn say(&self, level: LogLevel, line: &str) {
         match (&self.log, level) {
             (Some(log), _) => log(level, line),
             (None, LogLevel::Info) => tracing::info!(target: "tenter", "{line}"),
@@ -79,42 +80,5 @@ impl fmt::Debug for Run {
             .field("start", &self.start)
             .field("end", &self.end)
             .finish_non_exhaustive()
-    }
-}
-
-/// A request to stop, which long work asks about several times a second. The default never comes.
-#[derive(Clone, Default)]
-pub struct Stop(Option<Arc<dyn Fn() -> bool + Send + Sync>>);
-
-impl Stop {
-    /// Stops once `is_requested` gives `true`.
-    pub fn when(is_requested: impl Fn() -> bool + Send + Sync + 'static) -> Self {
-        Self(Some(Arc::new(is_requested)))
-    }
-
-    /// Whether the time has come.
-    pub fn is_requested(&self) -> bool {
-        self.0.as_ref().is_some_and(|is_requested| is_requested())
-    }
-
-    /// `Interrupted` once the time has come.
-    pub fn check(&self) -> Result<()> {
-        if self.is_requested() {
-            Err(ErrorName::Interrupted.with("stopped on request"))
-        } else {
-            Ok(())
-        }
-    }
-
-    /// The same rows, which fail with `Interrupted` once the time has come.
-    pub fn guard(&self, rows: Rows) -> Rows {
-        let stop = self.clone();
-        Rows::new(Arc::clone(rows.schema()), rows.map(move |batch| stop.check().and(batch)))
-    }
-}
-
-impl fmt::Debug for Stop {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Stop")
     }
 }

@@ -1,6 +1,6 @@
 use std::{fmt, sync::Arc, time::Duration};
 
-use tenter_core::{ErrorName, Result, follow::Notifier};
+use tenter_core::{ErrorName, Result, Revision, follow::Notifier};
 use tenter_layout::Versions;
 use tenter_token::Admission;
 
@@ -37,6 +37,12 @@ impl FabricConfig {
                 .with_hint("use 1 or more"));
         }
         Ok(Self { notification_request_limit: limit, ..self })
+    }
+
+    /// Sends the notice of a commit made outside a graph. One that is lost is found by reconciling.
+    #[doc(hidden)]
+    pub fn announce(&self, revision: &Arc<Revision>) {
+        let _ = self.notifier.send(revision);
     }
 
     pub(crate) fn is_same(&self, other: &Self) -> bool {

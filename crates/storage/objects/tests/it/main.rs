@@ -1,6 +1,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod conformance;
+mod locks;
 
 use tenter_core::{
     declaration::Durability,

@@ -14,8 +14,11 @@ use tenter_core::{
     history::History,
     ports::{Clock, Entropy, Objects, Persistence},
 };
-use tenter_layout::{Commit, PartSettings, Provenance, Rows, StoredVersion, Versions};
-use tenter_objects::{Directory, Intercepted, Memory, Operation, Verdict};
+use tenter_layout::{
+    Commit, PartSettings, Provenance, Rows, StoredVersion, Versions,
+    landed::{Landings, NewRun},
+};
+use tenter_objects::{Directory, FileLocks, Intercepted, Memory, MemoryLocks, Operation, Verdict};
 use tenter_store::{Environment, Store};
 use tenter_token::{Admission, Issuer, TrustedIssuers};
 
@@ -67,12 +70,15 @@ impl Fixture {
     pub(crate) fn each_backend() -> [Self; 2] {
         let folder = tempfile::tempdir().unwrap();
         let objects = Arc::new(Directory::new(folder.path(), Durability::Os));
-        [Self::memory(), Self::on(objects, Some(Arc::new(folder)), 1)]
+        let locks = Arc::new(FileLocks::new(folder.path()));
+        [Self::memory(), Self::on(objects, Some(Arc::new(folder)), 1).with(|env| env.locks = locks)]
     }
 
     fn on(objects: Arc<dyn Objects>, _folder: Option<Arc<tempfile::TempDir>>, seed: u64) -> Self {
         let clock = Arc::new(StoppedClock(START_MICROS.into()));
         let env = Environment {
+            locks: Arc::new(MemoryLocks::default()),
+            lock_patience: std::time::Duration::from_secs(30),
             objects,
             prefix: String::new(),
             clock: clock.clone(),
@@ -139,6 +145,23 @@ impl Fixture {
 
     pub(crate) fn publish(&self, name: &str, rows: impl Into<Rows>) -> Result<Arc<Revision>> {
         Ok(self.commit(name, Some(rows.into()), Provenance::default())?.revision)
+    }
+
+    pub(crate) fn land_as(
+        &self,
+        name: &str,
+        rows: impl Into<Rows>,
+        run: &NewRun,
+    ) -> Result<Commit> {
+        self.store.land(&self.owner, &id(name), rows.into(), run)
+    }
+
+    pub(crate) fn land(&self, name: &str, rows: impl Into<Rows>) -> Result<Arc<Revision>> {
+        Ok(self.land_as(name, rows, &NewRun::default())?.revision)
+    }
+
+    pub(crate) fn retract(&self, name: &str, commit_seq: u64) -> Result<Commit> {
+        self.store.retract(&self.owner, &id(name), commit_seq, &Default::default())
     }
 
     pub(crate) fn head(&self, name: &str) -> Arc<Revision> {

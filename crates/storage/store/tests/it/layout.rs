@@ -183,7 +183,7 @@ fn a_long_stream_rolls_over_into_bounded_parts_and_keeps_its_order() {
             let revision =
                 fixture.publish(&name, Rows::new(numbers([]).schema(), batches)).unwrap();
             assert_eq!(fixture.values(&revision), Vec::from_iter(0..21_000));
-            let parts = fixture.open(&revision).unwrap().contents().parts.clone();
+            let parts = fixture.open(&revision).unwrap().contents().unwrap().parts.clone();
             assert!(
                 parts.len() > 1 && parts.iter().all(|part| part.rows > 0 && part.bytes < 25_000)
             );

@@ -4,6 +4,8 @@ mod cost;
 mod damage;
 mod faults;
 mod fixture;
+mod landed_reads;
+mod landing;
 mod layout;
 mod publishing;
 mod schemas;

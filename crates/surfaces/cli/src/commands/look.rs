@@ -46,6 +46,11 @@ impl Session<'_> {
 
     pub(super) fn files(self, which: &OneVersion) -> Outcome {
         let paths = self.store.files(&self.caller, &which.id, which.pick())?;
+        if !self.store.key(&self.caller, &which.id, which.pick())?.is_empty() {
+            terminal::note(
+                "the dataset has a key, and these parts also hold rows that have been replaced or removed",
+            );
+        }
         if self.output.format == Format::Table {
             return paths.iter().try_for_each(|path| self.output.line(path));
         }
@@ -71,6 +76,8 @@ fn dataset_document(dataset: &DatasetInfo) -> Value {
         "bytes": size.map(|size| size.bytes),
         "columns": columns,
         "derived": dataset.is_derived,
+        "landed": head.is_some_and(|head| head.commit_seq.is_some()),
+        "key": size.map_or(&[][..], |size| &size.key),
         "inputs": dataset.inputs,
         "description": dataset.description,
         "error": dataset.error,
@@ -86,7 +93,13 @@ pub(super) fn revision_listing(
         let is_acknowledgement =
             previous.is_some_and(|previous| previous.output_version == revision.output_version);
         let remarks = [
-            is_acknowledgement.then(|| "acknowledgement".to_owned()),
+            match (revision.retracted, revision.commit_seq) {
+                (Some(retracted), _) => Some(format!("retracts _commit_seq {retracted}")),
+                (_, Some(_)) if is_acknowledgement => Some("no rows".to_owned()),
+                (_, Some(commit_seq)) => Some(format!("_commit_seq {commit_seq}")),
+                _ => is_acknowledgement.then(|| "acknowledgement".to_owned()),
+            },
+            revision.run_id.as_ref().map(|run_id| format!("run id {run_id}")),
             revision.recorded_at.map(|time| format!("imported {time}")),
             revision
                 .self_predecessor

@@ -1,11 +1,14 @@
-//! `run` and `status`.
+//! `run`, `runs`, `wake` and `status`.
 
 use serde_json::json;
 use tenter::{
-    DataId, DatasetStatus, ErrorKind, Health, Outcome as Ending, Report, RunOptions,
+    DataId, DatasetStatus, ErrorKind, Health, Outcome as Ending, PipelineRun, Report, RunOptions,
     graph::LogLevel,
 };
-use tenter_core::text::listed;
+use tenter_core::{
+    text::{counted, listed},
+    time::rough_duration,
+};
 
 use super::{Session, cut::since, write::describe};
 use crate::{
@@ -16,7 +19,8 @@ use crate::{
     terminal::{self, Activity},
 };
 
-const NOTHING_DECLARED: &str = "tenter.toml derives no dataset; give one a block with `sql`";
+const NOTHING_DECLARED: &str =
+    "tenter.toml has nothing to run; give a dataset a block with `sql` or `source`";
 
 impl Session<'_> {
     pub(super) fn run(self, run: Run) -> Outcome {
@@ -34,7 +38,7 @@ impl Session<'_> {
                 if self.output.format == Format::Table && printed.is_ok() {
                     printed = self.output.line(summary(report)).and_then(|()| self.output.flush());
                 }
-                failure(report).into_iter().for_each(terminal::error);
+                tell_aside(report);
             });
             reports.push(report.clone());
         };
@@ -83,25 +87,55 @@ impl Session<'_> {
                 terminal::note(line);
             }
         };
-        let mut is_any_declared = false;
+        let mut is_any_failed = false;
         self.store.keep_up(&self.caller, options, log, |report| {
-            is_any_declared = true;
             let printed = if self.output.is_json() {
                 self.output.document(report)
             } else {
                 self.output.line(summary(report))
             };
             let _ = printed.and_then(|()| self.output.flush());
-            failure(report).into_iter().for_each(terminal::error);
+            is_any_failed |= failure(report).is_some();
+            tell_aside(report);
         })?;
         // Unasked, it ends only if no definition could be run at all.
-        match (options.stop.is_requested(), is_any_declared) {
+        match (options.stop.is_requested(), is_any_failed) {
             (true, _) => Ok(()),
             (false, true) => Err(Failure::Reported(ErrorKind::Refused)),
             (false, false) => {
                 terminal::note(NOTHING_DECLARED);
                 Ok(())
             }
+        }
+    }
+
+    pub(super) fn runs(self, ids: &[String], limit: Option<usize>) -> Outcome {
+        let runs = self.store.runs(&self.caller, ids)?;
+        let runs = &runs[limit.map_or(0, |limit| runs.len().saturating_sub(limit))..];
+        let row = |run: &PipelineRun| {
+            let took = run.ended.map(|ended| rough_duration(ended.since(run.started)));
+            let error = run.error.as_ref().map(ToString::to_string);
+            [
+                json!(run.data_id),
+                json!(run.number),
+                json!(run.state),
+                json!(run.started),
+                json!(took),
+                json!(run.attempts),
+                json!(run.rows),
+                json!(error),
+            ]
+        };
+        let columns = ["dataset", "run", "state", "started", "took", "attempts", "rows", "error"];
+        self.output.list(runs, Listing { columns, rows: runs.iter().map(row).collect() })
+    }
+
+    pub(super) fn wake(self, name: &str) -> Outcome {
+        self.store.wake(&self.caller, name)?;
+        self.output.follows_commit = true;
+        match self.output.is_json() {
+            true => self.output.document(&json!({"woken": name})),
+            false => self.output.line(format!("woke {name}")),
         }
     }
 
@@ -130,9 +164,22 @@ fn failure(report: &Report) -> Option<&tenter::Error> {
     }
 }
 
+fn tell_aside(report: &Report) {
+    report.notes.iter().for_each(|note| terminal::note(format_args!("{}: {note}", report.data_id)));
+    failure(report).into_iter().for_each(terminal::error);
+}
+
 fn summary(Report { data_id, outcome, .. }: &Report) -> String {
     match outcome {
         Ending::Computed(commit) => describe(commit),
+        Ending::Landed { revision, rows, .. } => {
+            format!(
+                "landed {data_id}: {}, revision {}, version {}",
+                counted(*rows, "row"),
+                revision.revision,
+                revision.output_version
+            )
+        }
         Ending::Held(upstream) => format!("held {data_id}: {upstream} failed"),
         Ending::Waiting(reason) => format!("waiting {}", reason.message()),
         _ => format!("{} {data_id}", outcome.as_str()),

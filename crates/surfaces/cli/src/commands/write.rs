@@ -1,13 +1,13 @@
-//! `publish`, `ack` and `revert`.
+//! `publish`, `ack`, `revert`, `land` and `retract`.
 
 use std::{io, path::Path};
 
-use tenter::{Commit, CommitKind, FileInput, Lineage, ReadOptions, Revision};
+use tenter::{Commit, CommitKind, FileInput, LandOptions, Lineage, ReadOptions, Revision};
 use tenter_core::text::counted;
 
 use super::{Session, look::revision_listing};
 use crate::{
-    args::{FileReading, Format, Origin, Publish},
+    args::{FileReading, Format, Land, Origin, Publish},
     failure::Outcome,
     signals::stop_on_signal,
     terminal::{self, Activity},
@@ -17,16 +17,46 @@ impl Session<'_> {
     pub(super) fn publish(self, publish: Publish) -> Outcome {
         let Publish { id, file, origin, self_predecessor, reading } = publish;
         let lineage = self_predecessor.into_iter().fold(lineage(origin), Lineage::self_predecessor);
-        let file = match file == Path::new("-") {
-            true => FileInput::from_reader("stdin", io::stdin().lock())?,
-            false => FileInput::open(file)?,
-        };
+        let file = open(&file)?;
         let (activity, mut options) = (Activity::new(), read_options(reading));
         options.progress = Some(activity.progress(stop_on_signal()?));
         let published = self.store.publish_file(&self.caller, &id, file, &options, lineage)?;
         drop(activity);
         published.notes.iter().for_each(terminal::note);
         self.committed(&published.commit)
+    }
+
+    pub(super) fn land(self, Land { id, files, run_id, delete, queue, reading }: Land) -> Outcome {
+        let files = files.iter().map(|file| open(file)).collect::<Result<Vec<_>, _>>()?;
+        let (activity, mut reading, mut options) =
+            (Activity::new(), read_options(reading), LandOptions::default());
+        (options.run_id, options.delete, options.stop) = (run_id, delete, stop_on_signal()?);
+        reading.progress = Some(activity.progress(options.stop.clone()));
+        if queue {
+            let (message, notes) =
+                self.store.queue_files(&self.caller, &id, files, &reading, &options)?;
+            drop(activity);
+            notes.iter().for_each(terminal::note);
+            self.output.follows_commit = true;
+            return match self.output.is_json() {
+                true => {
+                    self.output.document(&serde_json::json!({"data_id": id, "queued": message}))
+                }
+                false => self.output.line(format!("queued {id}: `tenter run` lands it")),
+            };
+        }
+        let landed = self.store.land_files(&self.caller, &id, files, &reading, &options)?;
+        drop(activity);
+        landed.notes.iter().for_each(terminal::note);
+        if landed.commit.kind == CommitKind::Repeated && self.output.format != Format::Table {
+            terminal::note(describe(&landed.commit));
+        }
+        self.committed(&landed.commit)
+    }
+
+    pub(super) fn retract(self, id: &str, commit_seq: u64) -> Outcome {
+        let commit = self.store.retract(&self.caller, id, commit_seq)?;
+        self.committed(&commit)
     }
 
     pub(super) fn ack(self, id: &str, origin: Origin) -> Outcome {
@@ -74,7 +104,7 @@ impl Session<'_> {
 
     fn committed(self, commit: &Commit) -> Outcome {
         self.output.follows_commit = true;
-        if commit.kind != CommitKind::Unchanged {
+        if commit.is_new() && commit.revision.commit_seq.is_none() {
             self.surprises(&commit.revision).iter().flatten().for_each(terminal::note);
         }
         match self.output.format {
@@ -90,12 +120,35 @@ impl Session<'_> {
 pub(super) fn describe(Commit { revision, kind, .. }: &Commit) -> String {
     let place = format!("revision {}, version {}", revision.revision, revision.output_version);
     let id = &revision.data_id;
+    let commit_seq = revision.retracted.or(revision.commit_seq).unwrap_or_default();
     match kind {
+        CommitKind::Landed { rows: 0 } | CommitKind::Deleted { keys: 0 } => {
+            format!("landed {id}: no rows, {place}")
+        }
+        CommitKind::Landed { rows } => {
+            format!("landed {id}: {}, _commit_seq {commit_seq}, {place}", counted(*rows, "row"))
+        }
+        CommitKind::Deleted { keys } => format!(
+            "deleted from {id}: {}, _commit_seq {commit_seq}, {place}",
+            counted(*keys, "key")
+        ),
+        CommitKind::Retracted { rows } => format!(
+            "retracted from {id}: {}, _commit_seq {commit_seq}, {place}",
+            counted(*rows, "row")
+        ),
+        CommitKind::Repeated => format!("unchanged {id}: that run id was landed in {place}"),
         CommitKind::Published { rows } => {
             format!("published {id}: {}, {place}", counted(*rows, "row"))
         }
         CommitKind::Acknowledged => format!("acknowledged {id}: same rows, {place}"),
         _ => format!("unchanged {id}: {place}"),
+    }
+}
+
+fn open(file: &Path) -> tenter::Result<FileInput> {
+    match file == Path::new("-") {
+        true => FileInput::from_reader("stdin", io::stdin().lock()),
+        false => FileInput::open(file),
     }
 }
 
@@ -111,5 +164,7 @@ fn read_options(reading: FileReading) -> ReadOptions {
     options.date_order = reading.date_order;
     options.header_line = if reading.no_header { Some(0) } else { reading.header_line };
     options.encoding = reading.encoding;
+    options.sheet = reading.sheet;
+    options.types = reading.types;
     options
 }

@@ -1,6 +1,7 @@
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod derive;
+mod landing;
 mod project;
 mod sql;
 

@@ -1,0 +1,269 @@
+use std::{
+    error::Error as _,
+    io,
+    sync::{Arc, Mutex, OnceLock, PoisonError},
+    time::{Duration, Instant, UNIX_EPOCH},
+};
+
+use bytes::{Bytes, BytesMut};
+use reqwest::{
+    StatusCode,
+    header::{self, HeaderMap, HeaderName, HeaderValue},
+    redirect,
+};
+use tenter_core::{
+    Error, ErrorKind, ErrorName, Result, Timestamp, declaration::Setting, ports::Clock,
+    time::rough_duration,
+};
+use tenter_layout::Stop;
+use url::Url;
+
+use crate::{Allowlist, Blocking, Secrets};
+
+const MAX_REDIRECTS: usize = 10;
+
+/// A server that asks for a longer pause fails the request, and is left alone for that long.
+const LONGEST_PAUSE: Duration = Duration::from_secs(15 * 60);
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(7 * 86_400);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// For one request, from its start to the last byte of its reply.
+    pub timeout: Duration,
+    /// After a failure that may pass. The pause doubles each time.
+    pub retries: u32,
+    pub first_pause: Duration,
+    /// The least time between the starts of two requests.
+    pub spacing: Duration,
+    /// Of one reply, after it is decompressed.
+    pub body_bytes: usize,
+    /// Whether replies may be compressed in transit. A stored object is wanted as it is.
+    pub decompresses: bool,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            timeout: Duration::from_secs(60),
+            retries: 3,
+            first_pause: Duration::from_millis(200),
+            spacing: Duration::ZERO,
+            body_bytes: 256 << 20,
+            decompresses: true,
+        }
+    }
+}
+
+/// A GET. Its headers, its parameters and its token go only to the allowlist's first origin.
+#[derive(Clone)]
+pub struct Request {
+    pub url: Url,
+    pub headers: Vec<(String, Setting)>,
+    /// Added to the query, unless it has them already.
+    pub params: Vec<(String, Setting)>,
+    pub bearer: Option<Setting>,
+}
+
+impl Request {
+    pub fn get(url: Url) -> Self {
+        Self { url, headers: Vec::new(), params: Vec::new(), bearer: None }
+    }
+}
+
+pub struct Response {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    /// Where the reply came from, after any redirects.
+    pub url: Url,
+    pub body: Bytes,
+}
+
+pub struct Client {
+    allowed: Allowlist,
+    limits: Limits,
+    secrets: Secrets,
+    clock: Arc<dyn Clock>,
+    not_before: Mutex<Instant>,
+    http: OnceLock<reqwest::Client>,
+    blocking: Blocking,
+}
+
+impl Client {
+    pub fn new(
+        allowed: Allowlist,
+        limits: Limits,
+        secrets: Secrets,
+        clock: Arc<dyn Clock>,
+    ) -> Self {
+        let not_before = Mutex::new(Instant::now());
+        Self {
+            allowed,
+            limits,
+            secrets,
+            clock,
+            not_before,
+            http: OnceLock::new(),
+            blocking: Blocking::default(),
+        }
+    }
+
+    /// Gives any reply that asking again would not change, whatever its status.
+    pub fn send(&self, request: &Request, stop: &Stop) -> Result<Response> {
+        let mut url = request.url.clone();
+        for _ in 0..=MAX_REDIRECTS {
+            self.allowed.check(&url)?;
+            let response = self.insist(request, &url, stop)?;
+            let location =
+                response.headers.get(header::LOCATION).filter(|_| response.status.is_redirection());
+            let Some(location) = location else { return Ok(response) };
+            url = (std::str::from_utf8(location.as_bytes())
+                .ok()
+                .and_then(|location| url.join(location).ok()))
+            .ok_or_else(|| ErrorName::SourceRefused.with("a redirect has no valid URL"))?;
+        }
+        Err(ErrorName::SourceRefused.with(format!("it redirects more than {MAX_REDIRECTS} times")))
+    }
+
+    fn insist(&self, request: &Request, url: &Url, stop: &Stop) -> Result<Response> {
+        let mut failures = 0;
+        loop {
+            self.take_turn(stop)?;
+            let (error, asked) = match self.blocking.run(stop, self.exchange(request, url)) {
+                Ok(response) if may_pass(response.status) => {
+                    let error = ErrorName::SourceUnavailable
+                        .with(format!("the server answered {}", response.status));
+                    (error, self.retry_after(&response.headers))
+                }
+                Err(error) if error.name().kind() == ErrorKind::Transient => (error, None),
+                settled => return settled,
+            };
+            let pause = self.limits.first_pause.saturating_mul(1 << failures.min(16));
+            self.postpone(asked.unwrap_or_default().max(pause));
+            failures += 1;
+            if failures > self.limits.retries {
+                return Err(error);
+            }
+        }
+    }
+
+    fn postpone(&self, pause: Duration) {
+        let mut not_before = self.not_before.lock().unwrap_or_else(PoisonError::into_inner);
+        *not_before = (*not_before).max(Instant::now() + pause);
+    }
+
+    fn take_turn(&self, stop: &Stop) -> Result<()> {
+        let wait = self
+            .not_before
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .saturating_duration_since(Instant::now());
+        if wait > LONGEST_PAUSE.max(self.limits.spacing) {
+            let message = format!(
+                "the server has asked for no requests for another {}",
+                rough_duration(wait)
+            );
+            return Err(ErrorName::SourceUnavailable.with(message));
+        }
+        stop.sleep(wait)?;
+        self.postpone(self.limits.spacing);
+        Ok(())
+    }
+
+    /// The header is a number of seconds, or a date.
+    fn retry_after(&self, headers: &HeaderMap) -> Option<Duration> {
+        let text = headers.get(header::RETRY_AFTER)?.to_str().ok()?.trim();
+        let seconds =
+            text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        let until_date = || {
+            let date = httpdate::parse_http_date(text).ok()?.duration_since(UNIX_EPOCH).ok()?;
+            Some(Timestamp::from_micros(0).plus(date).since(self.clock.now()))
+        };
+        seconds.or_else(until_date).map(|pause| pause.min(LONGEST_RETRY_AFTER))
+    }
+
+    fn http(&self) -> Result<&reqwest::Client> {
+        if let Some(http) = self.http.get() {
+            return Ok(http);
+        }
+        let built = reqwest::Client::builder()
+            .user_agent(concat!("tenter/", env!("CARGO_PKG_VERSION")))
+            .redirect(redirect::Policy::none())
+            .timeout(self.limits.timeout)
+            .gzip(self.limits.decompresses)
+            .build()
+            .map_err(|cause| self.failed(cause))?;
+        Ok(self.http.get_or_init(|| built))
+    }
+
+    /// The one place where secrets are fetched. They last no longer than the exchange.
+    fn prepare(&self, request: &Request, url: &Url) -> Result<reqwest::RequestBuilder> {
+        let (mut url, mut headers) = (url.clone(), HeaderMap::new());
+        if self.allowed.is_home(&url) {
+            for (name, setting) in &request.params {
+                if !url.query_pairs().any(|(present, _)| present == *name) {
+                    url.query_pairs_mut().append_pair(name, &self.secrets.resolve(setting)?);
+                }
+            }
+            let bearer = request.bearer.iter().map(|token| ("authorization", "Bearer ", token));
+            for (name, lead, setting) in
+                request.headers.iter().map(|(name, setting)| (&**name, "", setting)).chain(bearer)
+            {
+                let value =
+                    HeaderValue::try_from(format!("{lead}{}", self.secrets.resolve(setting)?));
+                let (Ok(name), Ok(mut value)) = (HeaderName::try_from(name), value) else {
+                    return Err(ErrorName::DeclarationInvalid.with(format!(
+                        "the header {name:?} has a name or a value that cannot be sent"
+                    )));
+                };
+                value.set_sensitive(true);
+                headers.insert(name, value);
+            }
+        }
+        Ok(self.http()?.get(url).headers(headers))
+    }
+
+    async fn exchange(&self, request: &Request, url: &Url) -> Result<Response> {
+        let started = Instant::now();
+        let mut reply =
+            self.prepare(request, url)?.send().await.map_err(|cause| self.failed(cause))?;
+        let (status, headers, mut body) =
+            (reply.status(), reply.headers().clone(), BytesMut::new());
+        while let Some(piece) = reply.chunk().await.map_err(|cause| self.failed(cause))? {
+            if body.len() + piece.len() > self.limits.body_bytes {
+                return Err(ErrorName::SourceRefused
+                    .with(format!("a reply is over {} MiB", self.limits.body_bytes >> 20))
+                    .with_hint("ask for smaller pages"));
+            }
+            body.extend_from_slice(&piece);
+        }
+        let (origin, elapsed) = (url.origin().ascii_serialization(), started.elapsed());
+        tracing::debug!(target: "tenter::egress", origin, status = status.as_u16(), bytes = body.len(), ?elapsed);
+        Ok(Response { status, headers, url: url.clone(), body: body.freeze() })
+    }
+
+    fn failed(&self, cause: reqwest::Error) -> Error {
+        if cause.is_timeout() {
+            return ErrorName::SourceUnavailable
+                .with(format!("no whole answer within {}", rough_duration(self.limits.timeout)));
+        }
+        let cause = cause.without_url();
+        let chain = || std::iter::successors(cause.source(), |cause| (*cause).source());
+        let root = chain().last().map_or_else(|| cause.to_string(), ToString::to_string);
+        // TLS reports a bad certificate this way, and another try would meet the same one.
+        let is_untrusted = chain().any(|cause| {
+            let outer = cause.downcast_ref::<io::Error>();
+            let inner = outer.and_then(|outer| outer.get_ref()?.downcast_ref::<io::Error>());
+            inner.or(outer).is_some_and(|cause| cause.kind() == io::ErrorKind::InvalidData)
+        });
+        match cause.is_builder() || (cause.is_connect() && is_untrusted) {
+            true => ErrorName::SourceRefused
+                .with(root)
+                .with_hint("SSL_CERT_FILE names other certificates to trust"),
+            false => ErrorName::SourceUnavailable.with(root),
+        }
+    }
+}
+
+fn may_pass(status: StatusCode) -> bool {
+    matches!(status.as_u16(), 408 | 425 | 429 | 500 | 502..=504 | 520..=524)
+}

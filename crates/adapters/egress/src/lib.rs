@@ -1,0 +1,12 @@
+//! The one HTTP client through which connectors, exports and model calls leave the process, and the
+//! secrets that they send. No error of this crate holds a secret, a URL's query or a reply's body.
+
+mod allowlist;
+mod blocking;
+mod client;
+mod secrets;
+
+pub use allowlist::Allowlist;
+pub use blocking::Blocking;
+pub use client::{Client, Limits, Request, Response};
+pub use secrets::Secrets;

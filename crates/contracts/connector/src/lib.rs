@@ -1,0 +1,60 @@
+//! What a pipeline asks of any source: a schema, batches, and a cursor.
+//!
+//! A source never names a destination. It hands batches to an [`Intake`], which lands each one
+//! together with its cursor, so that a source which starts from that cursor repeats no row.
+
+use arrow::datatypes::SchemaRef;
+use serde_json::Value;
+use tenter_core::Result;
+use tenter_layout::{Rows, Stop};
+
+pub trait Source: Send + Sync {
+    /// Hands over, in order, all that is new since [`Intake::cursor`].
+    fn read(&self, intake: &mut dyn Intake) -> Result<()>;
+}
+
+pub struct Batch {
+    pub rows: Rows,
+    pub progress: Progress,
+}
+
+/// How a batch is known to have been landed.
+pub enum Progress {
+    /// Where the source stands after it.
+    Cursor(Value),
+    /// It is all of something that has a name, and that may later have other content.
+    Named(Item),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Item {
+    pub name: String,
+    pub digest: String,
+}
+
+pub trait Intake {
+    fn stop(&self) -> &Stop;
+
+    /// The cursor of the last batch that was landed.
+    fn cursor(&self) -> Option<&Value>;
+
+    /// The dataset's columns so far.
+    fn schema(&self) -> Result<Option<SchemaRef>>;
+
+    /// Whether a row that is landed again replaces itself.
+    fn is_keyed(&self) -> bool;
+
+    /// The digest with which `name` was last landed.
+    fn landed_digest(&self, name: &str) -> Result<Option<String>>;
+
+    /// Returns once the batch is committed.
+    fn accept(&mut self, batch: Batch) -> Result<()>;
+
+    /// Tells the user what was assumed or skipped.
+    fn note(&mut self, note: String);
+
+    /// What [`Intake::remember`] was last given for `name`. It may have been forgotten.
+    fn recall(&self, name: &str) -> Result<Option<String>>;
+
+    fn remember(&self, name: &str, value: &str) -> Result<()>;
+}

@@ -1,0 +1,15 @@
+//! Datasets that grow by runs: their manifests, their injected columns, and the port that lands.
+
+mod attached;
+mod injected;
+pub(crate) mod keys;
+mod manifest;
+mod port;
+mod tree;
+
+pub use attached::{Attached, Folder};
+pub use injected::{COMMIT_SEQ, INJECTED, ROW_SEQ, is_injected, stamped, stored_schema};
+pub use keys::{changed_rows, require_keys};
+pub use manifest::{Checkpoint, Landing, Run};
+pub use port::{CursorMove, LandingRules, Landings, NewRun, Position};
+pub use tree::Tree;

@@ -1,0 +1,67 @@
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use serde_json::Value;
+use tenter_core::{DataId, Result, Revision};
+use tenter_token::Admission;
+
+use crate::{Commit, Rows, Stop, Versions};
+
+/// A store, as whatever appends to it sees it.
+pub trait Landings: Versions {
+    /// Appends one run. Racing runs queue, and each is visible whole or not at all.
+    fn land(&self, admission: &Admission, id: &DataId, rows: Rows, run: &NewRun) -> Result<Commit>;
+
+    /// The revision that has landed `run` already, if one has.
+    fn landed(
+        &self,
+        admission: &Admission,
+        id: &DataId,
+        run: &NewRun,
+    ) -> Result<Option<Arc<Revision>>>;
+
+    /// How far the dataset's source has been read, and whether the dataset has a key.
+    fn position(&self, admission: &Admission, id: &DataId) -> Result<(Option<Position>, bool)>;
+
+    /// The types that a new run must have, as parts hold them. They are free while it holds no run.
+    fn columns(&self, admission: &Admission, id: &DataId) -> Result<Option<SchemaRef>>;
+}
+
+/// What a run says of itself, apart from its rows.
+#[derive(Clone, Debug, Default)]
+pub struct NewRun {
+    /// A run with the id of an earlier one lands nothing, unless it has another digest than the
+    /// last of them had.
+    pub id: Option<String>,
+    pub digest: Option<String>,
+    /// Its rows list keys to remove.
+    pub deletes: bool,
+    pub cursor: Option<CursorMove>,
+    pub stop: Stop,
+}
+
+/// A source's cursor, and the run that left it there.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Position {
+    pub commit_seq: u64,
+    pub cursor: Value,
+}
+
+/// The run is refused unless the cursor is still where its rows were read from.
+#[derive(Clone, Debug)]
+pub struct CursorMove {
+    /// The `commit_seq` of the [`Position`] that was read, if there was one.
+    pub from: Option<u64>,
+    pub to: Value,
+}
+
+/// What a project declares of one landed dataset.
+#[derive(Clone, Debug, Default)]
+pub struct LandingRules {
+    /// Empty leaves the dataset with whatever key it has.
+    pub key: Vec<String>,
+    /// A run stores only the rows that differ from their key's current one.
+    pub is_vintage: bool,
+    /// A run has exactly the dataset's columns.
+    pub is_fixed: bool,
+}

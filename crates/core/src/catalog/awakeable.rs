@@ -1,0 +1,23 @@
+use super::Catalog;
+use crate::Result;
+
+/// A name that runs wait on. Its wakes are counted, so one that comes early is not lost, and each
+/// waiter remembers how many it has answered.
+pub struct Awakeable<'a> {
+    catalog: &'a dyn Catalog,
+    key: String,
+}
+
+impl<'a> Awakeable<'a> {
+    pub fn new(catalog: &'a dyn Catalog, name: &str) -> Self {
+        Self { catalog, key: format!("wake/{name}") }
+    }
+
+    pub fn wake(&self) -> Result<()> {
+        self.catalog.update(&self.key, |wakes: Option<u64>| wakes.unwrap_or(0) + 1).map(drop)
+    }
+
+    pub fn wakes(&self) -> Result<u64> {
+        Ok(self.catalog.read(&self.key)?.unwrap_or(0))
+    }
+}

@@ -1,0 +1,133 @@
+//! Where a pipeline's rows come from, and references to secrets. `docs/sources.md` describes each key.
+
+use std::{collections::BTreeMap, fmt, num::NonZero, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use super::parse;
+
+/// Where a secret is kept. The secret itself is fetched only when it is about to be used.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub enum Secret {
+    Env(String),
+    File(String),
+}
+
+impl fmt::Display for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Env(name) => write!(f, "env:{name}"),
+            Self::File(path) => write!(f, "file:{path}"),
+        }
+    }
+}
+
+/// A value, or a reference to a secret that is the value.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "toml::Value")]
+pub enum Setting {
+    Plain(String),
+    Secret(Secret),
+}
+
+impl TryFrom<toml::Value> for Setting {
+    type Error = &'static str;
+
+    fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
+        Ok(match value {
+            toml::Value::String(text) => match text.split_once(':') {
+                Some(("env", name)) => Self::Secret(Secret::Env(name.to_owned())),
+                Some(("file", path)) => Self::Secret(Secret::File(path.to_owned())),
+                _ => Self::Plain(text),
+            },
+            toml::Value::Integer(number) => Self::Plain(number.to_string()),
+            toml::Value::Boolean(truth) => Self::Plain(truth.to_string()),
+            _ => return Err("expected text, a whole number or a boolean"),
+        })
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, default, expecting = "a table")]
+pub struct SourceDeclaration {
+    pub files: Option<String>,
+    pub http: Option<String>,
+    pub postgres: Option<Setting>,
+    pub sqlite: Option<String>,
+
+    pub format: Option<String>,
+    pub delimiter: Option<String>,
+    pub decimal: Option<String>,
+    pub date_order: Option<String>,
+    pub header_line: Option<u64>,
+    pub encoding: Option<String>,
+    pub sheet: Option<String>,
+
+    pub endpoint: Option<String>,
+    pub region: Option<String>,
+    pub access_key: Option<Setting>,
+    pub secret_key: Option<Setting>,
+    pub session_token: Option<Setting>,
+
+    pub records: Option<String>,
+    pub token: Option<Setting>,
+    pub headers: Option<BTreeMap<String, Setting>>,
+    pub params: Option<BTreeMap<String, Setting>>,
+    pub hosts: Option<Vec<String>>,
+    pub paging: Option<Paging>,
+    pub cursor_param: Option<String>,
+    pub sorted: Option<bool>,
+    pub requests_per_second: Option<f64>,
+    #[serde(deserialize_with = "parse::duration")]
+    pub timeout: Option<Duration>,
+
+    pub table: Option<String>,
+    pub query: Option<String>,
+    pub password: Option<Setting>,
+    pub ca_file: Option<String>,
+
+    pub cursor: Option<String>,
+    pub batch_rows: Option<NonZero<u64>>,
+}
+
+/// How to ask for the next page. With none of these, a `Link` header is followed.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, default, expecting = "a table")]
+pub struct Paging {
+    /// The parameter that counts pages, from `first`.
+    pub page: Option<String>,
+    /// The parameter that counts records, from `first`.
+    pub offset: Option<String>,
+    pub first: Option<u64>,
+    /// The parameter that takes the value at `next`.
+    pub cursor: Option<String>,
+    /// A JSON pointer to the next page's cursor or, with no `cursor`, to its URL.
+    pub next: Option<String>,
+    /// A JSON pointer to a boolean that is false on the last page.
+    pub more: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SourceKind<'a> {
+    Files(&'a str),
+    /// What follows `s3://`.
+    S3(&'a str),
+    Http(&'a str),
+    Postgres(&'a Setting),
+    Sqlite(&'a str),
+}
+
+impl SourceDeclaration {
+    /// `None` unless exactly one kind is named.
+    pub fn kind(&self) -> Option<SourceKind<'_>> {
+        match (&self.files, &self.http, &self.postgres, &self.sqlite) {
+            (Some(glob), None, None, None) => {
+                Some(glob.strip_prefix("s3://").map_or(SourceKind::Files(glob), SourceKind::S3))
+            }
+            (None, Some(url), None, None) => Some(SourceKind::Http(url)),
+            (None, None, Some(url), None) => Some(SourceKind::Postgres(url)),
+            (None, None, None, Some(path)) => Some(SourceKind::Sqlite(path)),
+            _ => None,
+        }
+    }
+}

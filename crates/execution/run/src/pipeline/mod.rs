@@ -1,0 +1,47 @@
+//! A dataset that is landed from a source, on a schedule.
+
+mod intake;
+mod journal;
+mod run;
+mod schedule;
+
+use std::{sync::Arc, time::Duration};
+
+pub use journal::{Journals, PipelineRun, RunState};
+pub(crate) use run::Urgency;
+use schedule::Schedule;
+use tenter_connector::Source;
+use tenter_core::{DataId, Result, declaration::DatasetDeclaration};
+
+const RETRIES: u32 = 3;
+const BACKOFF: Duration = Duration::from_secs(1);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(24 * 3_600);
+
+#[derive(Clone)]
+pub struct Pipeline {
+    id: DataId,
+    source: Arc<dyn Source>,
+    schedule: Option<Schedule>,
+    retries: u32,
+    backoff: Duration,
+    wait_for: Option<String>,
+    wait_timeout: Duration,
+}
+
+impl Pipeline {
+    pub fn new(id: DataId, declared: &DatasetDeclaration, source: Arc<dyn Source>) -> Result<Self> {
+        let schedule = declared
+            .every
+            .as_deref()
+            .map(|every| Schedule::parse(every, declared.timezone.as_deref()));
+        Ok(Self {
+            id,
+            source,
+            schedule: schedule.transpose()?,
+            retries: declared.retries.unwrap_or(RETRIES),
+            backoff: declared.backoff.unwrap_or(BACKOFF),
+            wait_for: declared.wait_for.clone(),
+            wait_timeout: declared.wait_timeout.unwrap_or(WAIT_TIMEOUT),
+        })
+    }
+}

@@ -1,0 +1,253 @@
+//! One run of a pipeline, as journaled steps: start, wait, read with retries, end.
+
+use std::{sync::mpsc, thread, time::Duration};
+
+use tenter_core::{
+    Error, ErrorKind, ErrorName, Result, Timestamp,
+    catalog::{Awakeable, Lease},
+    time::rough_duration,
+};
+
+use super::{
+    Pipeline,
+    intake::Landing,
+    journal::{Journal, Journals, LEASE_TERM, PipelineRun, RunState},
+};
+use crate::{Outcome, Report, Runner};
+
+const LONGEST_BACKOFF: Duration = Duration::from_secs(5 * 60);
+
+/// Before a pipeline with no schedule tries again.
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy)]
+pub(crate) enum Urgency {
+    Now,
+    /// Only if it is due, for a daemon that has run since this time.
+    Scheduled(Timestamp),
+}
+
+impl Pipeline {
+    /// `None` if the pipeline has nothing to do now.
+    pub(crate) fn run(&self, runner: &Runner, urgency: Urgency) -> Result<Option<Report>> {
+        let journals = runner.journals()?;
+        let is_due = |journal: &Journal| match urgency {
+            Urgency::Now => Ok(true),
+            Urgency::Scheduled(since) => self.is_due(journals, journal, since, runner.clock.now()),
+        };
+        let seen = journals.read(&self.id)?;
+        let lease = match seen.is_held || !is_due(&seen.state)? {
+            true => None,
+            false => journals.acquire(&self.id, &runner.entropy.name()?)?,
+        };
+        let Some((lease, _presence)) = lease else {
+            let busy =
+                ErrorName::LeaseLost.with(format!("{}: another process is running it", self.id));
+            return Ok(matches!(urgency, Urgency::Now)
+                .then(|| Report::new(&self.id, Outcome::Waiting(busy))));
+        };
+        // Another process may have run it since we looked.
+        if !is_due(&lease.state())? {
+            return Ok(None);
+        }
+        let mut notes = Vec::new();
+        let outcome = renewing(&lease, || self.steps(runner, journals, &lease, &mut notes))?;
+        Ok(Some(Report { notes, ..Report::new(&self.id, outcome) }))
+    }
+
+    fn is_due(
+        &self,
+        journals: &Journals,
+        journal: &Journal,
+        since: Timestamp,
+        now: Timestamp,
+    ) -> Result<bool> {
+        let due = match (&journal.run, &self.schedule) {
+            (Some(run), _) if run.state == RunState::Waiting => {
+                let is_woken =
+                    self.wakes(journals)?.is_none_or(|wakes| wakes > journal.wakes_answered);
+                Some(if is_woken { now } else { run.started.plus(self.wait_timeout) })
+            }
+            (Some(PipelineRun { ended: None, .. }), _) | (None, None) => Some(now),
+            (None, Some(schedule)) => schedule.first(since),
+            // Whoever restarts the daemon may have mended what was wrong.
+            (Some(run), _) if run.state == RunState::Failed && run.ended < Some(since) => Some(now),
+            (Some(run), Some(schedule)) => schedule.after(run.started),
+            (Some(run), None) if run.state == RunState::Failed => match self.wakes(journals)? {
+                Some(wakes) if wakes > journal.wakes_seen => Some(now),
+                _ => run.ended.map(|ended| ended.plus(PAUSE_AFTER_FAILURE)),
+            },
+            (Some(run), None) => {
+                (self.wait_for.is_some() || run.ended < Some(since)).then_some(now)
+            }
+        };
+        Ok(due.is_some_and(|due| due <= now))
+    }
+
+    fn wakes(&self, journals: &Journals) -> Result<Option<u64>> {
+        self.wait_for
+            .as_ref()
+            .map(|name| Awakeable::new(&*journals.catalog, name).wakes())
+            .transpose()
+    }
+
+    fn steps(
+        &self,
+        runner: &Runner,
+        journals: &Journals,
+        lease: &Lease<'_, Journal>,
+        notes: &mut Vec<String>,
+    ) -> Result<Outcome> {
+        let run = self.start(runner, journals, lease)?;
+        let read = match self.await_wake(runner, journals, lease, &run) {
+            Ok(Some(parked)) => return Ok(Outcome::Waiting(parked)),
+            Ok(None) => self.read_with_retries(runner, journals, lease, notes),
+            Err(error) => Err(error),
+        };
+        let (now, failure) = (runner.clock.now(), read.err());
+        if let Some(error) = failure
+            .clone()
+            .filter(|error| matches!(error.name(), ErrorName::Interrupted | ErrorName::LeaseLost))
+        {
+            return Err(error);
+        }
+        let is_named = |error: &Error| error.message().starts_with(&format!("{}: ", self.id));
+        let failure =
+            failure.map(|error| if is_named(&error) { error } else { error.at(&self.id) });
+        lease.write(|journal| {
+            let state = if failure.is_some() { RunState::Failed } else { RunState::Succeeded };
+            journal.note(|run| {
+                (run.state, run.ended, run.error) = (state, Some(now), failure.clone())
+            });
+            let since = journal.failing.take().map_or(now, |(_, since)| since);
+            journal.failing = failure.clone().map(|error| (error, since));
+            if failure.is_none() {
+                journal.wakes_answered = journal.wakes_seen;
+            }
+        })?;
+        let (batches, rows) = lease.state().run.map_or((0, 0), |run| (run.batches, run.rows));
+        Ok(match (failure, runner.store.head(&self.id)?) {
+            (Some(error), _) => Outcome::Failed(error),
+            (None, Some(head)) if batches == 0 => Outcome::Current(head),
+            (None, Some(revision)) => Outcome::Landed { revision, batches, rows },
+            (None, None) => Outcome::Waiting(
+                ErrorName::CutPending.with(format!("{}: its source has no rows yet", self.id)),
+            ),
+        })
+    }
+
+    /// Begins the next run, unless the last has not ended.
+    fn start(
+        &self,
+        runner: &Runner,
+        journals: &Journals,
+        lease: &Lease<'_, Journal>,
+    ) -> Result<PipelineRun> {
+        let last = lease.state().run;
+        if let Some(unfinished) = last.clone().filter(|last| last.ended.is_none()) {
+            return Ok(unfinished);
+        }
+        last.iter().try_for_each(|last| journals.archive(last))?;
+        let run = PipelineRun {
+            data_id: self.id.clone(),
+            number: last.map_or(1, |last| last.number + 1),
+            state: if self.wait_for.is_some() { RunState::Waiting } else { RunState::Running },
+            started: runner.clock.now(),
+            ended: None,
+            attempts: 0,
+            batches: 0,
+            rows: 0,
+            error: None,
+        };
+        lease.write(|journal| (journal.run, journal.landing) = (Some(run.clone()), None))?;
+        Ok(run)
+    }
+
+    /// Gives the reason if the run stays parked. That takes no process, and outlasts one.
+    fn await_wake(
+        &self,
+        runner: &Runner,
+        journals: &Journals,
+        lease: &Lease<'_, Journal>,
+        run: &PipelineRun,
+    ) -> Result<Option<Error>> {
+        let (Some(name), Some(wakes), RunState::Waiting) =
+            (&self.wait_for, self.wakes(journals)?, run.state)
+        else {
+            return Ok(None);
+        };
+        if wakes > lease.state().wakes_answered {
+            lease.write(|journal| {
+                journal.wakes_seen = wakes;
+                journal.note(|run| run.state = RunState::Running);
+            })?;
+            return Ok(None);
+        }
+        if runner.clock.now() >= run.started.plus(self.wait_timeout) {
+            return Err(ErrorName::WaitTimedOut.with(format!(
+                "{name} was not woken within {}",
+                rough_duration(self.wait_timeout)
+            )));
+        }
+        let parked = ErrorName::CutPending
+            .with(format!("{}: it is parked until `tenter wake {name}`", self.id));
+        Ok(Some(parked.with_hint("wake it, and run again")))
+    }
+
+    fn read_with_retries(
+        &self,
+        runner: &Runner,
+        journals: &Journals,
+        lease: &Lease<'_, Journal>,
+        notes: &mut Vec<String>,
+    ) -> Result<()> {
+        let (id, mut failures) = (&self.id, 0);
+        let batches = || lease.state().run.map_or(0, |run| run.batches);
+        loop {
+            lease.write(|journal| {
+                journal
+                    .note(|run| (run.state, run.attempts) = (RunState::Running, run.attempts + 1))
+            })?;
+            let before = batches();
+            let mut read = || {
+                let (position, is_keyed) = runner.store.position(&runner.admission, id)?;
+                let mut intake =
+                    Landing { runner, journals, lease, id, position, is_keyed, notes: &mut *notes };
+                intake.settle()?;
+                self.source.read(&mut intake)
+            };
+            let error = match read() {
+                Err(error) if may_pass(&error) => error,
+                settled => return settled,
+            };
+            // A long read that gets further each time is not failing.
+            failures = if batches() > before { 1 } else { failures + 1 };
+            if failures > self.retries {
+                return Err(error);
+            }
+            lease.write(|journal| journal.note(|run| run.error = Some(error)))?;
+            let pause = self.backoff.saturating_mul(1 << (failures - 1).min(20));
+            runner.stop.sleep(pause.min(LONGEST_BACKOFF.max(self.backoff)))?;
+        }
+    }
+}
+
+fn may_pass(error: &Error) -> bool {
+    let name = error.name();
+    name == ErrorName::DiskFull
+        || (name.kind() == ErrorKind::Transient && name != ErrorName::LeaseLost)
+}
+
+/// Keeps the lease for as long as `work` takes. If it is lost, the next step finds out.
+fn renewing<T>(lease: &Lease<'_, Journal>, work: impl FnOnce() -> T) -> T {
+    let (working, is_done) = mpsc::channel::<()>();
+    thread::scope(|scope| {
+        scope.spawn(move || {
+            while is_done.recv_timeout(LEASE_TERM / 3) == Err(mpsc::RecvTimeoutError::Timeout) {
+                let _ = lease.write(|_| {});
+            }
+        });
+        let _working = working;
+        work()
+    })
+}

@@ -1,0 +1,5 @@
+//! Backends of the [`Catalog`](tenter_core::catalog::Catalog) port.
+
+mod sqlite;
+
+pub use sqlite::SqliteCatalog;

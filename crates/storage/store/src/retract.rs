@@ -1,0 +1,38 @@
+//! Takes a run back, as a new version.
+
+use tenter_core::{DataId, ErrorName, Result};
+use tenter_layout::{Commit, CommitKind, Provenance, Stop, StoredVersion};
+use tenter_token::Admission;
+
+use crate::{Store, sequence::Sequence, slot::Slot};
+
+impl Store {
+    /// The cursor and the run's id stay, so that a source does not land the same rows again. Checks
+    /// are not run: an undo must always be possible.
+    pub fn retract(
+        &self,
+        admission: &Admission,
+        id: &DataId,
+        commit_seq: u64,
+        stop: &Stop,
+    ) -> Result<Commit> {
+        self.check(admission)?;
+        let _lock = Sequence { env: &self.env, log: self.log(id)?, stop }.lock()?;
+        let slot = Slot::find(self, id)?;
+        let head = self.open_landed(admission, slot.head().map(|head| &**head))?;
+        let mut landing =
+            head.as_ref().and_then(StoredVersion::landing).cloned().unwrap_or_default();
+        let (attempt, mut writer) = self.start_attempt(id, "", slot.number())?;
+        let Some(run) = landing.tree.remove(commit_seq, &mut writer)? else {
+            return Err(ErrorName::RunNotFound
+                .with(format!("{id} holds no run with _commit_seq {commit_seq}")));
+        };
+        let greatest = landing.commit_seq;
+        let mut revision = slot.new_version(&attempt, landing, Provenance::default())?;
+        (revision.commit_seq, revision.retracted) = (Some(greatest), Some(commit_seq));
+        Ok(Commit::new(
+            slot.commit(revision, &mut writer)?,
+            CommitKind::Retracted { rows: run.size().rows },
+        ))
+    }
+}

@@ -1,0 +1,93 @@
+//! Finds a run by its id in a fixed number of requests, however many runs there are.
+//!
+//! A marker is written before the commit and names the slot that its writer aims at. It counts only
+//! if that slot carries the id, so a writer that dies in between has landed nothing.
+
+use std::{fmt::Write, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use tenter_core::{
+    ErrorName, Result, Revision,
+    codec::{self, Document, ordinal_fault},
+    ports::{Persistence, Tag, Written},
+    text::excerpt,
+};
+use tenter_layout::landed::NewRun;
+
+use crate::{head::Log, slot::Slot};
+
+const MAX_RUN_ID_BYTES: usize = 4_096;
+
+#[derive(Serialize, Deserialize)]
+struct Marker {
+    revision: u64,
+    /// The revision that had this id until then, in case the new one is never accepted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    previous: Option<u64>,
+}
+
+impl Document for Marker {
+    const KIND: Option<&'static str> = Some("run_id");
+
+    fn fault(&self) -> Option<String> {
+        ordinal_fault("revision", self.revision)
+            .or_else(|| ordinal_fault("previous", self.previous?))
+    }
+}
+
+/// What the store knows of one run id.
+pub(crate) struct RunId {
+    key: String,
+    /// The marker's state, and the slot that it names.
+    marked: Option<(Tag, u64)>,
+    last: Option<Arc<Revision>>,
+}
+
+impl RunId {
+    /// `None` for a run with no id.
+    pub(crate) fn find(log: &Log<'_>, run: &NewRun) -> Result<Option<Self>> {
+        let Some(id) = &run.id else { return Ok(None) };
+        if id.is_empty() || id.len() > MAX_RUN_ID_BYTES {
+            let message =
+                format!("the run id {} is not 1 to {MAX_RUN_ID_BYTES} bytes long", excerpt(id));
+            return Err(ErrorName::InvalidArgument.with(message));
+        }
+        let hash = Sha256::digest(id).iter().fold(String::new(), |mut hex, byte| {
+            let _ = write!(hex, "{byte:02x}");
+            hex
+        });
+        let key = log.keys.run_id(&hash);
+        let Some((body, tag)) = log.objects.get_tagged(&key)? else {
+            return Ok(Some(Self { key, marked: None, last: None }));
+        };
+        let marker: Marker = codec::decode(&body).map_err(|error| error.at(&key))?;
+        let last = match log.slot(marker.revision)?.filter(|aimed| aimed.run_id == run.id) {
+            None => marker.previous.map(|previous| log.accepted(previous)).transpose()?,
+            accepted => accepted,
+        };
+        Ok(Some(Self { key, marked: Some((tag, marker.revision)), last }))
+    }
+
+    /// The revision that has landed `run` already.
+    pub(crate) fn repeated(&self, run: &NewRun) -> Option<Arc<Revision>> {
+        self.last.clone().filter(|last| run.digest.is_none() || last.run_digest == run.digest)
+    }
+
+    /// A marker never goes back, so a writer with a stale head cannot hide a newer run.
+    pub(crate) fn mark(&self, slot: &Slot<'_>) -> Result<()> {
+        let previous = self.last.as_ref().map(|last| last.revision);
+        let body = codec::encode(&Marker { revision: slot.number(), previous })?;
+        let objects = slot.log.objects;
+        let written = match &self.marked {
+            Some((_, aimed))
+                if *aimed > slot.number() && slot.log.slot(slot.number())?.is_some() =>
+            {
+                Written::Conflict
+            }
+            Some((tag, _)) => objects.swap(&self.key, tag, &body, Persistence::Durable)?,
+            None => objects.create(&self.key, &body, Persistence::Durable)?,
+        };
+        if written == Written::Yes { Ok(()) } else { Err(slot.lost()) }
+    }
+}

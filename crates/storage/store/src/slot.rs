@@ -1,0 +1,157 @@
+//! The steps that every commit shares. Their numbers are those of "Publishing" in `docs/format.md`.
+
+use std::sync::Arc;
+
+use tenter_core::{
+    DataId, Error, ErrorKind, ErrorName, FORMAT_VERSION, Result, Revision, Timestamp, codec,
+};
+use tenter_layout::{FrameWriter, Manifest, ManifestBody, Provenance};
+
+use crate::{
+    Store, documents,
+    head::{Head, Log},
+};
+
+/// How many versions left by dead or racing writers an attempt steps over.
+const MAX_VERSION_STEPS: u64 = 10_000;
+
+/// The place after a dataset's head, as one writer found it.
+pub(crate) struct Slot<'a> {
+    store: &'a Store,
+    pub(crate) log: Log<'a>,
+    head: Head,
+    /// How many revisions a dead writer had left out of the indexes.
+    pub(crate) repaired: u64,
+}
+
+impl<'a> Slot<'a> {
+    /// 1. Find the head, and repair the indexes from any slots ahead of them.
+    pub(crate) fn find(store: &'a Store, id: &DataId) -> Result<Self> {
+        let log = store.log(id)?;
+        let head = log.find_head()?;
+        Ok(Self { store, repaired: head.unindexed(), head: log.repair(head)?, log })
+    }
+
+    pub(crate) fn head(&self) -> Option<&Arc<Revision>> {
+        self.head.revision.as_ref()
+    }
+
+    pub(crate) fn number(&self) -> u64 {
+        self.head().map_or(1, |head| head.revision + 1)
+    }
+
+    /// Names a new output by creating its manifest, and gives the revision that would carry it.
+    pub(crate) fn new_version<C: ManifestBody>(
+        &self,
+        attempt: &str,
+        contents: C,
+        provenance: Provenance,
+    ) -> Result<Revision> {
+        let clock_ms = u64::try_from(self.store.env.clock.now().micros() / 1_000).unwrap_or(0);
+        let mut manifest = Manifest {
+            format_version: FORMAT_VERSION,
+            data_id: self.log.id.clone(),
+            version: clock_ms.max(self.head().map_or(0, |head| head.output_version) + 1),
+            revision: self.number(),
+            attempt: attempt.to_owned(),
+            contents,
+        };
+        for _ in 0..MAX_VERSION_STEPS {
+            let (key, body) = (self.log.keys.manifest(manifest.version), codec::encode(&manifest)?);
+            if documents::claim(self.log.objects, &key, &body)? {
+                return Ok(self.revision(
+                    manifest.version,
+                    Some(crc32fast::hash(&body)),
+                    provenance,
+                ));
+            }
+            manifest.version += 1;
+        }
+        Err(ErrorName::StoreUnavailable.with(format!("{}: no version is free", self.log.id)))
+    }
+
+    /// The revision that would carry the output of `head` again.
+    pub(crate) fn same_version(&self, head: &Revision, provenance: Provenance) -> Revision {
+        let mut revision = self.revision(head.output_version, head.manifest_crc32, provenance);
+        revision.self_predecessor = revision.self_predecessor.or(head.self_predecessor);
+        revision.recipe = revision.recipe.or_else(|| head.recipe.clone());
+        revision.commit_seq = head.commit_seq;
+        revision
+    }
+
+    fn revision(
+        &self,
+        version: u64,
+        manifest_crc32: Option<u32>,
+        provenance: Provenance,
+    ) -> Revision {
+        let previous = self.head.revision.as_deref();
+        let Provenance { inputs, self_predecessor, recipe, backdate } = provenance;
+        let now = self.store.env.clock.now();
+        let earliest = Timestamp::from_micros(previous.map_or(0, |head| head.as_of.micros()) + 1);
+        let as_of = backdate.unwrap_or(now).max(earliest);
+        let mut revision =
+            Revision::new(self.log.id.clone(), self.number(), version, inputs, as_of)
+                .following(previous);
+        revision.self_predecessor = self_predecessor;
+        revision.recipe = recipe;
+        revision.recorded_at = backdate.map(|_| now);
+        revision.manifest_crc32 = manifest_crc32;
+        revision
+    }
+
+    pub(crate) fn lost(&self) -> Error {
+        ErrorName::PublicationLost.with(format!(
+            "{}: another writer took revision {}",
+            self.log.id,
+            self.number()
+        ))
+    }
+
+    /// `written` is whatever the attempt has stored besides its manifest.
+    pub(crate) fn commit(
+        self,
+        revision: Revision,
+        written: &mut FrameWriter,
+    ) -> Result<Arc<Revision>> {
+        // 4. Create the slot. This is the commit, and all that it names is already durable.
+        let key = self.log.keys.revision(revision.revision);
+        match codec::encode(&revision)
+            .and_then(|body| documents::claim(self.log.objects, &key, &body))
+        {
+            Ok(true) => written.keep(),
+            // 5. A loser drops its attempt. Its output was made for a head that is gone.
+            Ok(false) => {
+                self.withdraw(&revision, written);
+                return Err(self.lost());
+            }
+            Err(error)
+                if error.name().kind() != ErrorKind::Transient
+                    && self.log.objects.size(&key) == Ok(None) =>
+            {
+                self.withdraw(&revision, written);
+                return Err(error);
+            }
+            // The slot may be ours, so its data stays.
+            Err(error) => {
+                written.keep();
+                return Err(error.with_hint(format!(
+                    "revision {} may have been accepted; look for version {} in `tenter log` before you retry",
+                    revision.revision, revision.output_version
+                )));
+            }
+        }
+
+        // 6. Both indexes are derived. If this fails the commit stands, and the next one repairs.
+        let _ = self.log.index(&revision, self.head.latest);
+        Ok(Arc::new(revision))
+    }
+
+    /// Removes the attempt's data, once it is certain that no revision names it.
+    fn withdraw(&self, revision: &Revision, written: &mut FrameWriter) {
+        if self.head().is_none_or(|head| head.output_version != revision.output_version) {
+            let _ = self.log.objects.delete(&self.log.keys.manifest(revision.output_version));
+        }
+        written.delete();
+    }
+}

@@ -1,0 +1,35 @@
+use pyo3::prelude::*;
+use tenter::{Progress, ReadOptions, Result, Stop, parse_type};
+
+/// The attributes of `tenter.ReadOptions`.
+#[derive(FromPyObject)]
+pub(crate) struct Reading {
+    format: Option<String>,
+    delimiter: Option<String>,
+    decimal: Option<String>,
+    date_order: Option<String>,
+    header_line: Option<u64>,
+    encoding: Option<String>,
+    sheet: Option<String>,
+    types: std::collections::BTreeMap<String, String>,
+}
+
+impl Reading {
+    pub(crate) fn options(self, stop: &Stop) -> Result<ReadOptions> {
+        let (mut options, stop) = (ReadOptions::default(), stop.clone());
+        options.format = self.format.as_deref().map(str::parse).transpose()?;
+        options.delimiter =
+            self.delimiter.as_deref().map(tenter_decode::parse_delimiter).transpose()?;
+        options.decimal = self.decimal.as_deref().map(str::parse).transpose()?;
+        options.date_order = self.date_order.as_deref().map(str::parse).transpose()?;
+        (options.header_line, options.encoding, options.sheet) =
+            (self.header_line, self.encoding, self.sheet);
+        options.types = self
+            .types
+            .into_iter()
+            .map(|(column, name)| Ok((column, parse_type(&name)?)))
+            .collect::<Result<_>>()?;
+        options.progress = Some(Progress::new(move |_, _, _| stop.check()));
+        Ok(options)
+    }
+}

@@ -1,0 +1,157 @@
+//! Compiles the datasets that have a source, and opens what their runs share: the catalog and the queue.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use tenter_catalog::SqliteCatalog;
+use tenter_core::{
+    DataId, ErrorName, Result,
+    catalog::Awakeable,
+    declaration::DatasetDeclaration,
+    queue::Queue,
+    text::{excerpt, listed},
+};
+use tenter_decode::ReadOptions;
+use tenter_egress::Secrets;
+use tenter_objects::{Directory, FileLocks};
+use tenter_queue::Spool;
+use tenter_run::{Journals, Pipeline, PipelineRun};
+use tenter_token::Admission;
+
+use crate::{Store, system::System};
+
+const DEFAULT_CATALOG: &str = ".tenter/catalog.sqlite";
+const SPOOL: &str = ".tenter/spool";
+
+impl Store {
+    /// Lets the runs that wait for `name` go ahead. A wake that comes before its run is kept for it.
+    pub fn wake(&self, admission: &Admission, name: &str) -> Result<()> {
+        self.versions.check(admission)?;
+        let mut names: Vec<_> = self
+            .declared
+            .datasets
+            .values()
+            .filter_map(|declared| declared.wait_for.as_deref())
+            .collect();
+        if names.contains(&name) {
+            return Awakeable::new(&*self.journals()?.catalog, name).wake();
+        }
+        names.sort_unstable();
+        names.dedup();
+        let hint = if names.is_empty() {
+            "no dataset has a `wait_for`".to_owned()
+        } else {
+            format!("datasets wait for {}", listed(names))
+        };
+        Err(ErrorName::InvalidArgument
+            .with(format!("nothing waits for {}", excerpt(name)))
+            .with_hint(hint))
+    }
+
+    /// The runs of the pipelines named, or of all, oldest first. The last 1,000 of each are kept.
+    pub fn runs(
+        &self,
+        admission: &Admission,
+        only: &[impl AsRef<str>],
+    ) -> Result<Vec<PipelineRun>> {
+        let (only, pipelines) = (self.ids(admission, only)?, self.pipelines());
+        if let Some(id) = only.iter().find(|id| !pipelines.contains_key(*id)) {
+            return Err(ErrorName::DatasetNotFound
+                .with(format!("tenter.toml gives {id} no source"))
+                .with_hint("`tenter log ID` lists a dataset's revisions"));
+        }
+        let (journals, mut runs) = (self.existing_journals()?, Vec::new());
+        for id in pipelines.keys().filter(|id| only.is_empty() || only.contains(id)) {
+            runs.extend(
+                journals
+                    .as_ref()
+                    .map(|journals| journals.runs(id))
+                    .transpose()?
+                    .unwrap_or_default(),
+            );
+        }
+        runs.sort_by_key(|run| run.started);
+        Ok(runs)
+    }
+
+    pub(crate) fn pipelines(&self) -> BTreeMap<DataId, Result<Pipeline>> {
+        let compile = |(id, declared): (&DataId, &DatasetDeclaration)| {
+            let source = declared.source.as_ref()?;
+            let compiled = || {
+                let options = self.reading(id, &ReadOptions::default())?;
+                let context = tenter_sources::Context {
+                    secrets: self.secrets()?,
+                    clock: Arc::new(System),
+                    options,
+                };
+                Pipeline::new(id.clone(), declared, tenter_sources::source(source, context)?)
+            };
+            let of_declaration = |error: tenter_core::Error| match error.name() {
+                ErrorName::InvalidArgument => ErrorName::DeclarationInvalid.with(error.message()),
+                _ => error,
+            };
+            Some((id.clone(), compiled().map_err(|error| of_declaration(error).at(id))))
+        };
+        self.declared.datasets.iter().filter_map(compile).collect()
+    }
+
+    fn project(&self) -> Result<&Path> {
+        self.directory().ok_or_else(|| {
+            ErrorName::CapabilityUnwired
+                .with("a memory store has no catalog and no queue")
+                .with_hint("open a project")
+        })
+    }
+
+    fn secrets(&self) -> Result<Secrets> {
+        Ok(Secrets { directory: self.project()?.to_owned() })
+    }
+
+    fn catalog_path(&self) -> Result<PathBuf> {
+        let chosen = self
+            .declared
+            .store
+            .catalog
+            .as_ref()
+            .map(|setting| self.secrets()?.resolve(setting))
+            .transpose()?;
+        let location = chosen.as_deref().unwrap_or(DEFAULT_CATALOG);
+        // The rest of it could hold a credential.
+        if location.contains("://") || location.contains('=') {
+            return Err(ErrorName::CapabilityUnwired
+                .with("this build keeps its catalog in a SQLite file, and not on a server")
+                .with_hint("set `catalog` under [store] to a path, or leave it out"));
+        }
+        Ok(self.project()?.join(location))
+    }
+
+    /// A connection is not kept, since one must not cross a fork.
+    pub(crate) fn journals(&self) -> Result<Journals> {
+        let path = self.catalog_path()?;
+        let folder = path.parent().unwrap_or(&path);
+        std::fs::create_dir_all(folder)
+            .map_err(|cause| tenter_core::Error::from_io(&cause, folder.display()))?;
+        let catalog = Arc::new(SqliteCatalog::open(&path, self.declared.store.durability)?);
+        Ok(Journals { catalog, presence: Arc::new(FileLocks::new(folder)) })
+    }
+
+    /// Looking makes no catalog.
+    pub(crate) fn existing_journals(&self) -> Result<Option<Journals>> {
+        let exists = self.directory().is_some() && self.catalog_path()?.exists();
+        exists.then(|| self.journals()).transpose()
+    }
+
+    pub(crate) fn queue(&self) -> Result<Arc<dyn Queue>> {
+        let folder = self.project()?.join(SPOOL);
+        let objects = Arc::new(Directory::new(&folder, self.declared.store.durability));
+        Ok(Arc::new(Spool::new(
+            objects,
+            Arc::new(FileLocks::new(folder)),
+            Arc::new(System),
+            Arc::new(System),
+        )))
+    }
+}

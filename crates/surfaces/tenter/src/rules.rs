@@ -1,0 +1,47 @@
+//! What `tenter.toml` demands of every new version, whoever writes it.
+
+use std::sync::Arc;
+
+use tenter_core::{
+    DataId, ErrorName, Result,
+    declaration::{Declaration, Kept, SchemaRule},
+};
+use tenter_layout::{Rules, StoredVersion, landed::LandingRules};
+
+use crate::store::engine;
+
+pub(crate) struct DeclaredRules(pub(crate) Arc<Declaration>);
+
+impl Rules for DeclaredRules {
+    fn schema_rule(&self, id: &DataId) -> SchemaRule {
+        self.0.schema_rule(id)
+    }
+
+    fn check(&self, candidate: &StoredVersion, added: Option<&StoredVersion>) -> Result<()> {
+        let declared = self.0.datasets.get(candidate.data_id());
+        declared
+            .map_or(Ok(()), |declared| engine(&self.0).check(&declared.checks, candidate, added))
+    }
+
+    fn allow_publishing(&self, id: &DataId) -> Result<()> {
+        match self.0.datasets.get(id).and_then(|declared| declared.landed_by()) {
+            Some(key) => Err(ErrorName::DatasetKindMismatch
+                .with(format!("{id} has a `{key}` in tenter.toml, so it is a landed dataset"))
+                .with_hint("add to it with `tenter land`, and undo a run with `tenter retract`")),
+            None => Ok(()),
+        }
+    }
+
+    fn landing(&self, id: &DataId) -> Result<LandingRules> {
+        let Some(declared) = self.0.datasets.get(id) else { return Ok(LandingRules::default()) };
+        if declared.sql.is_some() {
+            return Err(ErrorName::DatasetKindMismatch
+                .with(format!("tenter.toml derives {id}, so nothing can be landed in it")));
+        }
+        Ok(LandingRules {
+            key: declared.key.clone(),
+            is_vintage: declared.history == Some(Kept::Vintage),
+            is_fixed: declared.schema == Some(SchemaRule::Fixed),
+        })
+    }
+}
