@@ -3,13 +3,15 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from benches import land, large_csv, replay
+from benches import land, large_csv, replay, serve
 from benches.measure import hardware
 
 BENCHMARKS: dict[str, Callable[[Path], bool]] = {
     "land": land.run,
     "large-csv": large_csv.run,
     "replay": replay.run,
+    "serve": serve.load,
+    "policy": serve.policy,
 }
 
 

@@ -34,6 +34,13 @@ class Project:
         assert ran.returncode == code, ran.stdout + ran.stderr
         return ran.stderr
 
+    def mint(self, *arguments, subject="guest"):
+        return self.ok("token", "mint", "--subject", subject, *arguments).strip()
+
+    def audit(self):
+        files = sorted(self.path.glob(".tenter/audit/*.jsonl"))
+        return [json.loads(line) for file in files for line in file.read_text().splitlines()]
+
     def declare(self, text):
         (self.path / "tenter.toml").write_text(text)
 

@@ -84,7 +84,7 @@ def test_postgres_types_arrive_exactly(project, postgres):
         12345678901234567890.12::numeric(22, 2) as money, 1 / 3.0 as third, '007' as code,
         '2026-01-02' as looks_dated, date '2026-03-04' as day, time '01:02:03.5' as clock,
         timestamptz '2026-01-02 03:04:05.000006+02' as instant, '\\x00ff'::bytea as bytes,
-        '{"a": [1]}'::jsonb as document, array[1, null] as list, null::int as nothing,
+        '"12"'::jsonb as document, array[1, null] as list, null::int as nothing,
         interval '1 day' as span""")
     (project.path / "password").write_text(PASSWORD)
     source = [f"postgres = '{postgres.url}'", "password = 'file:password'"]
@@ -106,7 +106,7 @@ def test_postgres_types_arrive_exactly(project, postgres):
         "clock": time(1, 2, 3, 500000),
         "instant": datetime(2026, 1, 2, 1, 4, 5, 6, timezone.utc),
         "bytes": b"\x00\xff",
-        "document": '{"a": [1]}',
+        "document": '"12"',
         "list": [1, None],
         "nothing": None,
         "span": "P1D",
@@ -140,3 +140,13 @@ def test_sqlite_columns_take_their_declared_types(project):
     assert [landed(project), landed(project)] == [1, 0]
     [row] = tenter.open(project.path).load("t").to_pylist()
     assert list(row.values()) == [1.0, "10001", True, date(2026, 1, 2), b"\0\xff", 2**53 + 1]
+
+
+def test_a_cursor_of_floats_keeps_every_bit(project, database):
+    run, source = database
+    run("create table orders (id int, at double precision)")
+    declare(project, source, "table = 'orders'", "cursor = 'at'")
+    for at in ("1700000000.1343641", "1700000007.7887235"):
+        for n in range(2):
+            run(f"insert into orders values ({n}, {at})")
+            assert [landed(project), landed(project)] == [1, 0]

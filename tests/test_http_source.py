@@ -135,12 +135,15 @@ def test_what_may_pass_is_retried_and_shown_until_it_does(project, api):
         (b"<html>", "", "not JSON, at line 1"),
         ({"data": ITEMS}, "", 'this answer has "/data"'),
         ({"data": ITEMS}, "records = '/items'", "nothing at /items"),
+        ({"ok": False}, "", "is one object"),
+        ({"i": ITEMS, "m": True}, "records = '/i'\npaging = { next = '/n', more = '/m' }", "more"),
+        ([{"at": "12/31/2025"}], "cursor = 'at'", "not ISO 8601"),
         ([1, 2], "", "not a JSON object"),
         (ITEMS, "paging = { page = 'page' }", "same records as the page before"),
         ((200, {"Link": "<?a=1>; rel=next"}, ITEMS), "", "has been read already"),
         ((302, {"Location": "/"}, b""), "", "redirects more than 10 times"),
         (ITEMS, "cursor = 'at'", "error[CursorInvalid]"),
-        (ITEMS[::-1], "cursor = 'id'\nsorted = true", "do not come in the order"),
+        (ITEMS[::-1], "cursor = 'id'\nsorted = true", "in the cursor's order"),
         (ITEMS, "token = 'env:UNSET_SECRET'", "error[SecretUnavailable]"),
     ],
 )
@@ -204,3 +207,32 @@ def test_a_secret_is_fetched_for_each_request_and_is_in_no_file_or_log(
     for secret in map(str.encode, secrets):
         for form in (secret, base64.b64encode(secret)):
             assert not any(form in text for text in [said.encode(), *written])
+
+
+def test_under_a_key_the_greatest_cursor_wins_and_a_change_back_is_seen(project, api):
+    records = [{"id": 1, "at": 10, "state": "open"}, {"id": 1, "at": 9, "state": "new"}]
+    declare(project, api(lambda _: records).url, "cursor = 'at'", "key = ['id']")
+    for state in ("open", "closed", "open"):
+        records[0]["state"] = state
+        project.ok("run", "--once")
+        assert project.rows("select state from t") == [[state]]
+
+
+def test_a_record_is_not_new_for_being_spelled_anew_or_gaining_a_member(project, api):
+    answers = [
+        b'[{"id": 1, "o": {"a": 1.50, "b": ["\\u00e9"]}}]',
+        '[{"o":{"b":["é"],"a":1.5},"id":1,"added":false},{"id":2}]'.encode(),
+    ]
+    server = api(lambda _: answers[0])
+    declare(project, server.url, "cursor = 'id'")
+    project.ok("run", "--once")
+    answers.pop(0)
+    declare(project, f"{server.url}/v2", "cursor = 'id'")
+    assert "the source has changed" in project.run("run", "--once").stderr
+    assert ids(project) == [1, 2]
+
+
+def test_pages_can_end_with_a_status(project, api):
+    server = api(lambda request: ITEMS if request.query["p"] == "1" else (404, {}, b""))
+    declare(project, server.url, "paging = { page = 'p', end_status = 404 }")
+    assert "5 rows" in project.ok("run", "--once")

@@ -22,6 +22,7 @@ from tenter._reading import ReadOptions
 from tenter._revisions import DataDependency, DataRevision, decode_revision, encode_revision
 from tenter._store import Answer, FabricConfig, Store, open
 from tenter._times import MIN_ST, MIN_TD
+from tenter._tokens import narrow_token
 from tenter._typed import CompoundScalar, convert
 from tenter._values import Diagnostics, Event
 from tenter._wiring import TS, EvaluationMode, Frame, graph, run_graph
@@ -64,6 +65,7 @@ __all__ = [
     "join",
     "load_data",
     "make_memory_fabric_config",
+    "narrow_token",
     "node",
     "open",
     "publish_data",

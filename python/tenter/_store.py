@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from tenter import _frames, _native, _revisions
+from tenter import _frames, _native, _revisions, _tokens
 from tenter._cuts import Cut, entries_of
 from tenter._reading import ReadOptions
 from tenter._revisions import DataDependency, DataRevision
@@ -257,3 +257,31 @@ class Store:
     def wake(self, name: str) -> None:
         """Lets the pipelines whose `wait_for` is `name` go ahead."""
         self._native.wake(name)
+
+    def mint_token(
+        self,
+        subject: str,
+        *,
+        read: _tokens.Patterns = None,
+        write: _tokens.Patterns = None,
+        land: _tokens.Patterns = None,
+        admin: bool = False,
+        claims: Mapping[str, str] | None = None,
+        expires: Span | None = None,
+    ) -> str:
+        """Signs a token with the project's key. In a pattern, `*` stands for any text."""
+        patterns = {"read": read, "write": write, "land": land}
+        terms = _tokens.terms(patterns, expires, admin, subject=subject, claims=dict(claims or {}))
+        return self._native.mint(terms)
+
+    def revoke_token(self, token: str) -> None:
+        """Refuses a token, given whole or by its id, and all that were narrowed from it."""
+        self._native.revoke(token)
+
+    def with_token(self, token: str) -> Store:
+        """The same store, acting with another token."""
+        return Store(self._native.with_token(token))
+
+    def apply(self) -> list[dict[str, Any]]:
+        """Makes the store's policies those of `tenter.toml`, and says how each dataset stands."""
+        return list(json.loads(self._native.apply()))

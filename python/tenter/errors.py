@@ -173,7 +173,27 @@ class TokenAbsent(TenterError):
 
 
 class TokenInvalid(TenterError):
-    """The token is malformed, altered, expired, or from another store."""
+    """The token is malformed, altered, expired, revoked, or from another store."""
+
+
+class AccessDenied(TenterError):
+    """The token does not grant this action."""
+
+
+class PolicyInvalid(TenterError):
+    """A dataset's policy cannot be applied, so the dataset is closed."""
+
+
+class RequiredFaceAbsent(TenterError):
+    """The client requires a face that this server does not have."""
+
+
+class LimitExceeded(TenterError):
+    """A request, or a value that a query would make, is larger than its stated limit."""
+
+
+class QueryTimedOut(TenterError):
+    """A query ran for longer than the server allows."""
 
 
 class CapabilityUnwired(TenterError):
@@ -226,6 +246,10 @@ class SourceUnavailable(TenterError):
 
 class CatalogUnavailable(TenterError):
     """The catalog did not answer, or cannot be opened."""
+
+
+class ServerBusy(TenterError):
+    """The server has as many requests as it takes at once, or is stopping."""
 
 
 class CutPending(TenterError):

@@ -132,8 +132,18 @@ error_names! {
             => "raise `memory_limit` under [sql] in tenter.toml",
         TokenAbsent: "No token was given, and the project has no owner's token."
             => "pass --token or set TENTER_TOKEN",
-        TokenInvalid: "The token is malformed, altered, expired, or from another store."
+        TokenInvalid: "The token is malformed, altered, expired, revoked, or from another store."
             => "use a token that this store's owner issued",
+        AccessDenied: "The token does not grant this action."
+            => "`tenter token inspect` shows what it grants",
+        PolicyInvalid: "A dataset's policy cannot be applied, so the dataset is closed."
+            => "the owner can correct it in tenter.toml; `tenter apply` says what is wrong",
+        RequiredFaceAbsent: "The client requires a face that this server does not have."
+            => "GET /faces lists those that it has",
+        LimitExceeded: "A request, or a value that a query would make, is larger than its stated limit."
+            => "ask for less; docs/serving.md lists the limits",
+        QueryTimedOut: "A query ran for longer than the server allows."
+            => "filter or aggregate more, or raise `timeout` under [serve] in tenter.toml",
         CapabilityUnwired: "This build cannot do what was asked."
             => "use a setting that this build supports",
         WiringInvalid: "A graph is wired in a way that cannot run."
@@ -162,6 +172,8 @@ error_names! {
             => "try again",
         CatalogUnavailable: "The catalog did not answer, or cannot be opened."
             => "try again, and check `catalog` under [store]",
+        ServerBusy: "The server has as many requests as it takes at once, or is stopping."
+            => "try again",
         CutPending: "No consistent cut exists yet."
             => "`tenter why` shows what is due; `tenter run --once` builds declared datasets",
         MaxLagExceeded: "The cut has been held back for longer than the reader allows."

@@ -19,6 +19,19 @@ pub trait History {
     }
 }
 
+/// A store with nothing in it. Asking it about a hidden dataset gives the answer for an absent one.
+pub struct NoHistory;
+
+impl History for NoHistory {
+    fn head(&self, _: &DataId) -> Result<Option<Arc<Revision>>> {
+        Ok(None)
+    }
+
+    fn revision(&self, id: &DataId, _: u64) -> Result<Arc<Revision>> {
+        Err(ErrorName::Internal.with(format!("{id} has no revisions")))
+    }
+}
+
 /// The last number in `slots` that `holds`, where it holds for a prefix of them.
 pub fn bisect(
     slots: RangeInclusive<u64>,

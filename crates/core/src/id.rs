@@ -25,6 +25,10 @@ impl DataId {
         Ok(Self(name.into()))
     }
 
+    pub(crate) fn known(name: &'static str) -> Self {
+        Self(name.into())
+    }
+
     /// The name as text.
     pub fn as_str(&self) -> &str {
         &self.0

@@ -1,6 +1,7 @@
 //! The rules of Tenter that need no I/O: names, revisions, the resolver, the declaration, errors,
 //! and the ports that carry no rows.
 
+pub mod audit;
 pub mod catalog;
 pub mod codec;
 pub mod declaration;
@@ -17,6 +18,7 @@ pub mod resolver;
 mod revision;
 pub mod text;
 pub mod time;
+mod veil;
 
 pub use error::{Error, ErrorKind, ErrorName, Result};
 pub use events::{Event, Events};
@@ -24,3 +26,4 @@ pub use id::DataId;
 pub use receipt::{Receipt, ReceiptEntry};
 pub use revision::{Dependency, FORMAT_VERSION, MAX_DEPENDENCIES, Revision, sorted_dependencies};
 pub use time::Timestamp;
+pub use veil::Veil;

@@ -1,6 +1,8 @@
+use std::str::FromStr;
+
 use serde::{Deserialize, Serialize};
 
-use crate::{DataId, ErrorName, Result, Timestamp};
+use crate::{DataId, Error, ErrorName, Result, Timestamp};
 
 /// The major version of the stored format that this build reads and writes.
 pub const FORMAT_VERSION: u32 = 1;
@@ -15,6 +17,23 @@ pub struct Dependency {
     pub data_id: DataId,
     /// The version of it that was read.
     pub version: u64,
+}
+
+impl FromStr for Dependency {
+    type Err = Error;
+
+    /// Reads `ID@VERSION`. An id may itself hold `@`, so the version follows the last one.
+    fn from_str(text: &str) -> Result<Self> {
+        let split =
+            text.rsplit_once('@').and_then(|(id, version)| Some((id, version.parse().ok()?)));
+        let malformed = || {
+            ErrorName::InvalidArgument
+                .with("write ID@VERSION")
+                .with_hint("`tenter cut ID` shows the version")
+        };
+        let (id, version) = split.ok_or_else(malformed)?;
+        Ok(Self { data_id: DataId::new(id)?, version })
+    }
 }
 
 /// One accepted pair of input versions and output version.

@@ -191,7 +191,8 @@ impl Chunks {
         reader.read_exact(&mut vec![0; preamble.unwrap_or(0)]).map_err(unreadable)?;
         let mut bytes = std::mem::take(&mut self.carried);
         let is_last = loop {
-            let wanted = bytes.len().min(MAX_RECORD_BYTES.saturating_sub(bytes.len())).max(CHUNK_BYTES);
+            let wanted =
+                bytes.len().min(MAX_RECORD_BYTES.saturating_sub(bytes.len())).max(CHUNK_BYTES);
             bytes.reserve(wanted);
             if (&mut reader).take(wanted as u64).read_to_end(&mut bytes).map_err(unreadable)?
                 < wanted

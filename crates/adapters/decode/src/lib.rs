@@ -16,8 +16,10 @@ mod source;
 mod unpack;
 
 use arrow::datatypes::Schema;
+pub use cells::is_date;
 pub use options::{
-    DateOrder, DecimalMark, FileFormat, Progress, ReadOptions, parse_delimiter, parse_type,
+    DateOrder, DecimalMark, FileFormat, Progress, ReadOptions, parse_column_type, parse_delimiter,
+    parse_type,
 };
 pub use run::{Input, decode_run};
 pub use source::Source;

@@ -46,6 +46,14 @@ pub fn parse_type(name: &str) -> Result<DataType> {
     })
 }
 
+/// Reads `COLUMN=TYPE`.
+pub fn parse_column_type(text: &str) -> Result<(String, DataType)> {
+    let (column, name) = text
+        .rsplit_once('=')
+        .ok_or_else(|| ErrorName::InvalidArgument.with("write COLUMN=TYPE"))?;
+    Ok((column.to_owned(), parse_type(name)?))
+}
+
 /// Reads one character, or `tab`.
 pub fn parse_delimiter(text: &str) -> Result<char> {
     let text = if matches!(text, "tab" | "\\t") { "\t" } else { text };

@@ -4,13 +4,13 @@ use std::{path::PathBuf, sync::Arc};
 
 use arrow::datatypes::{DataType, Field, Schema};
 use indexmap::IndexMap;
-use tenter_core::{ErrorName, Result};
+use tenter_core::{ErrorName, Result, text::listed};
 use tenter_layout::{
     Rows,
     schema::{CHANGED_TYPE_HINT, grow, plain_schema},
 };
 
-use crate::{Decoded, ReadOptions, Source, decode};
+use crate::{Decoded, ReadOptions, Source, cells::looks_like_data, decode};
 
 /// Later files are closed after their first pass, and surveyed again when their turn comes.
 const MAX_OPEN_FILES: usize = 32;
@@ -77,6 +77,20 @@ pub fn decode_run(
 
     let whole =
         if surveyed.len() == 1 { Arc::clone(&surveyed[0].0) } else { plain_schema(&whole)? };
+    let is_new =
+        |name: &&String| known.as_ref().is_some_and(|known| known.column_with_name(name).is_none());
+    let added: Vec<_> = whole.fields().iter().map(|field| field.name()).filter(is_new).collect();
+    if added.len() == whole.fields().len() && added.iter().any(|name| looks_like_data(name)) {
+        return Err(ErrorName::InputAmbiguous
+            .with("the first line names none of the dataset's columns, and looks like a row")
+            .with_hint("pass --no-header, or name the columns as the dataset does"));
+    }
+    notes.extend((!added.is_empty()).then(|| {
+        format!(
+            "new to the dataset: {}",
+            listed(added.iter().map(|name| format!("column {name:?}")))
+        )
+    }));
     let columns = Arc::clone(&whole);
     let read = move |(input, (schema, rows)): (Input, (Arc<Schema>, Option<Rows>))| {
         let again = || {

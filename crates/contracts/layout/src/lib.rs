@@ -16,8 +16,8 @@ mod stop;
 mod write;
 
 pub use manifest::{Contents, Manifest, ManifestBody, PartEntry, Size};
-pub use ports::{Attempt, Commit, CommitKind, Provenance, Rules, Versions};
-pub use read::{Body, Part, Scan, StoredVersion};
+pub use ports::{Attempt, Commit, CommitKind, Provenance, Rules, ScreenRequest, Versions};
+pub use read::{Body, Part, Scan, Screen, Sieve, StoredVersion};
 pub use rows::Rows;
 pub use stop::Stop;
 pub use write::{FrameWriter, PartSettings};

@@ -1,16 +1,45 @@
 use std::sync::Arc;
 
+use arrow::datatypes::SchemaRef;
 use tenter_core::{
-    DataId, Dependency, Result, Revision, Timestamp, declaration::SchemaRule, history::History,
+    DataId, Dependency, ErrorName, Receipt, Result, Revision, Timestamp, Veil,
+    audit::Audited,
+    declaration::{Policy, SchemaRule},
+    history::History,
 };
 use tenter_token::Admission;
 
-use crate::{Rows, StoredVersion, landed::LandingRules};
+use crate::{Rows, Screen, StoredVersion, landed::LandingRules};
 
 /// A store, as execution sees it.
 pub trait Versions: History + Send + Sync {
-    /// The content that a revision carries.
+    /// The content that a revision carries, behind today's policy. Every read of rows starts here.
     fn open(&self, admission: &Admission, revision: &Revision) -> Result<StoredVersion>;
+
+    /// What the caller may know of `roots` and their ancestors, as the store now stands.
+    fn veil(&self, admission: &Admission, roots: &[DataId]) -> Result<Veil>;
+
+    /// Starts the record of a read. A restricted caller is refused if it could not be kept.
+    fn audit(
+        &self,
+        admission: &Admission,
+        action: &'static str,
+        datasets: Vec<DataId>,
+    ) -> Result<Audited>;
+
+    /// All the rows of a revision, with a record of the read.
+    fn read(
+        &self,
+        admission: &Admission,
+        action: &'static str,
+        revision: &Revision,
+    ) -> Result<Rows> {
+        let mut audited = self.audit(admission, action, vec![revision.data_id.clone()])?;
+        let rows =
+            audited.note(self.open(admission, revision).and_then(|version| version.rows()))?;
+        audited.read.receipt = Some(Receipt::new(true, [revision]));
+        Ok(rows.audited(audited))
+    }
 
     /// Finds the head of `id`, and starts an attempt at the revision after it.
     fn begin(
@@ -27,6 +56,9 @@ pub trait Attempt {
 
     /// How many revisions a dead writer had left out of the indexes.
     fn repaired(&self) -> u64;
+
+    /// The columns that a new output must fit, if it is not free to have any.
+    fn fixed_schema(&self) -> Result<Option<SchemaRef>>;
 
     /// Writes and checks a new output. No reader sees it before the commit.
     fn write(&mut self, rows: Rows) -> Result<StoredVersion>;
@@ -105,12 +137,32 @@ pub enum CommitKind {
     Unchanged,
 }
 
+pub struct ScreenRequest<'a> {
+    pub policy: &'a Policy,
+    /// The version's columns as its parts hold them, the injected ones included.
+    pub columns: SchemaRef,
+    /// `None` asks only whether the policy is sound.
+    pub caller: Option<&'a Admission>,
+    pub mask_key: &'a [u8],
+    pub now: Timestamp,
+}
+
 /// What a project demands of every new version, whoever writes it.
 pub trait Rules: Send + Sync {
     fn schema_rule(&self, id: &DataId) -> SchemaRule;
 
     /// `added` is the part of `candidate` that no earlier check has seen, if there is any.
     fn check(&self, candidate: &StoredVersion, added: Option<&StoredVersion>) -> Result<()>;
+
+    /// Compiles a policy. Rules that cannot leave its dataset closed.
+    fn screen(&self, _: &ScreenRequest<'_>) -> Result<Arc<dyn Screen>> {
+        Err(ErrorName::PolicyInvalid.with("nothing here can compile a policy"))
+    }
+
+    /// Whether the project gives `id` a policy, be it in the store yet or not.
+    fn declares_policy(&self, _: &DataId) -> bool {
+        false
+    }
 
     /// Refuses a dataset that is declared to be landed.
     fn allow_publishing(&self, _: &DataId) -> Result<()> {

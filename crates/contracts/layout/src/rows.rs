@@ -6,7 +6,7 @@ use arrow::{
     datatypes::{Field, Schema, SchemaRef},
     error::ArrowError,
 };
-use tenter_core::{Error, ErrorName, Result};
+use tenter_core::{Error, ErrorName, Result, audit::Audited};
 
 use crate::schema::{cast_exactly, fit_batch, plain_schema};
 
@@ -85,6 +85,27 @@ impl Rows {
     pub fn fitted(self, schema: &SchemaRef) -> Self {
         let wanted = Arc::clone(schema);
         Self::new(Arc::clone(schema), self.map(move |batch| fit_batch(&batch?, &wanted)))
+    }
+
+    /// The same rows, counted into a record that is written when they end or are dropped.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn audited(mut self, audited: Audited) -> Self {
+        let (schema, mut audited) = (Arc::clone(&self.schema), Some(audited));
+        let next = move || {
+            let Some(batch) = self.next() else {
+                audited.take()?.succeed();
+                return None;
+            };
+            match &batch {
+                Ok(batch) => audited
+                    .iter_mut()
+                    .for_each(|audited| audited.read.rows += batch.num_rows() as u64),
+                Err(_) => return Some(audited.take()?.note(batch)),
+            }
+            Some(batch)
+        };
+        Self::new(schema, std::iter::from_fn(next))
     }
 
     /// A table that could not be started, and says why when it is read.

@@ -1,7 +1,12 @@
-use biscuit_auth::{Algorithm, KeyPair, PrivateKey, datalog::SymbolTable, macros::biscuit};
+use biscuit_auth::{
+    Algorithm, Biscuit, BlockBuilder, KeyPair, PrivateKey, UnverifiedBiscuit, datalog::SymbolTable,
+};
 use tenter_core::{Error, ErrorName, Result, ports::Entropy};
 
-use crate::TOKEN_FORMAT_VERSION;
+use crate::{
+    Grants, Terms,
+    blocks::{bytes_of, invalid, text_of},
+};
 
 /// The private key that signs a store's tokens.
 pub struct Issuer(KeyPair);
@@ -27,14 +32,50 @@ impl Issuer {
         self.0.public().to_string()
     }
 
+    pub fn mint(&self, terms: &Terms, entropy: &dyn Entropy) -> Result<String> {
+        let token = Biscuit::builder().context(context_of(terms)?).build_with_key_pair(
+            &self.0,
+            SymbolTable::default(),
+            &new_key_pair(entropy)?,
+        );
+        text_of(&token.and_then(|token| token.to_vec()).map_err(cannot_sign)?)
+    }
+
     /// A token that may do everything, and never expires.
     pub fn mint_owner(&self, entropy: &dyn Entropy) -> Result<String> {
-        let token = biscuit!(r#"subject("owner"); right("admin");"#)
-            .build_with_key_pair(&self.0, SymbolTable::default(), &new_key_pair(entropy)?)
-            .and_then(|token| token.to_base64())
-            .map_err(cannot_sign)?;
-        Ok(format!("tk{TOKEN_FORMAT_VERSION}.{token}"))
+        let grants = Some(Grants { admin: true, ..Grants::default() });
+        self.mint(&Terms { subject: Some("owner".to_owned()), grants, ..Terms::default() }, entropy)
     }
+}
+
+/// A token that may do only what both `token` and `terms` allow. It takes no key and no store.
+pub fn narrow(token: &str, terms: &Terms, entropy: &dyn Entropy) -> Result<String> {
+    let token =
+        UnverifiedBiscuit::from(bytes_of(token)?).map_err(|_| invalid("it is not whole"))?;
+    let narrower = token.append_with_keypair(
+        &new_key_pair(entropy)?,
+        BlockBuilder::new().context(context_of(terms)?),
+    );
+    text_of(
+        &narrower.and_then(|token| token.to_vec()).map_err(|_| invalid("it cannot be narrowed"))?,
+    )
+}
+
+fn context_of(terms: &Terms) -> Result<String> {
+    let patterns = terms
+        .grants
+        .iter()
+        .flat_map(|grants| [&grants.read, &grants.write, &grants.land])
+        .flatten();
+    if patterns
+        .chain(&terms.subject)
+        .chain(terms.claims.keys())
+        .any(|text| text.is_empty() || text.contains(char::is_control))
+    {
+        return Err(ErrorName::InvalidArgument
+            .with("a subject, a pattern or a claim's name is empty or has a control character"));
+    }
+    serde_json::to_string(terms).map_err(cannot_sign)
 }
 
 fn new_key_pair(entropy: &dyn Entropy) -> Result<KeyPair> {

@@ -1,41 +1,34 @@
-use std::time::{Duration, UNIX_EPOCH};
+use std::{collections::HashSet, sync::Arc};
 
-use biscuit_auth::{AuthorizerLimits, Biscuit, PublicKey, macros::authorizer};
+use biscuit_auth::{Biscuit, PublicKey};
 use serde::{Deserialize, Serialize};
-use tenter_core::{Error, ErrorName, FORMAT_VERSION, Result, Timestamp, codec::Document};
+use tenter_core::{FORMAT_VERSION, Result, Timestamp, codec::Document};
 
-use crate::TOKEN_FORMAT_VERSION;
+use crate::{
+    Admission,
+    blocks::{self, bytes_of, invalid},
+};
 
-const MAX_TOKEN_BYTES: usize = 64 << 10;
-
-/// Biscuit's default of a millisecond refuses good tokens on a busy machine. Its limits on facts
-/// and iterations still bound the work.
-const MAX_CHECK_TIME: Duration = Duration::from_secs(5);
-
-/// Proof that a token was verified. Every function that returns stored rows takes one.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Admission {
-    subject: String,
-    issuer: PublicKey,
-}
-
-impl Admission {
-    /// Who the token was issued to.
-    pub fn subject(&self) -> &str {
-        &self.subject
-    }
-}
-
-/// The public keys whose tokens a store accepts. They are kept in the store.
+/// The public keys whose tokens a store accepts, and the tokens that it no longer does.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TrustedIssuers {
     pub format_version: u32,
     pub keys: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub revoked: Vec<Revocation>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Revocation {
+    pub id: String,
+    /// When the token runs out anyway, after which this can be dropped.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expires: Option<Timestamp>,
 }
 
 impl TrustedIssuers {
     pub fn only(public_key: String) -> Self {
-        Self { format_version: FORMAT_VERSION, keys: vec![public_key] }
+        Self { format_version: FORMAT_VERSION, keys: vec![public_key], revoked: Vec::new() }
     }
 }
 
@@ -48,64 +41,46 @@ impl Document for TrustedIssuers {
     }
 }
 
-/// Turns tokens into admissions, for one store.
+/// Turns tokens into admissions, for one store at one moment.
 #[derive(Debug)]
 pub struct Verifier {
-    keys: Vec<PublicKey>,
+    keys: Vec<(Arc<str>, PublicKey)>,
+    revoked: HashSet<String>,
 }
 
 impl Verifier {
     pub fn new(issuers: &TrustedIssuers) -> Self {
-        Self { keys: issuers.keys.iter().filter_map(|key| key.parse().ok()).collect() }
+        Self {
+            keys: issuers
+                .keys
+                .iter()
+                .filter_map(|key| Some((key.as_str().into(), key.parse().ok()?)))
+                .collect(),
+            revoked: issuers.revoked.iter().map(|revocation| revocation.id.clone()).collect(),
+        }
     }
 
     pub fn admit(&self, token: &str, now: Timestamp) -> Result<Admission> {
-        let body = body_of(token.trim())?;
-        let signed = |key: &PublicKey| Some((*key, Biscuit::from_base64(body, key).ok()?));
-        let (issuer, biscuit) = (self.keys.iter().find_map(signed))
-            .ok_or_else(|| invalid("it was altered, or this store's owner did not sign it"))?;
+        let bytes = bytes_of(token)?;
+        let token = Arc::new(blocks::read(&bytes)?);
+        let (issuer, _) =
+            (self.keys.iter().rfind(|(_, key)| Biscuit::from(&bytes, key).is_ok()))
+                .ok_or_else(|| invalid("it was altered, or no key of this store signed it"))?;
+        let admission = Admission { token, issuer: Arc::clone(issuer) };
+        self.check(&admission, now).map(|()| admission)
+    }
 
-        let now = UNIX_EPOCH + now.since(Timestamp::from_micros(0));
-        let limits = AuthorizerLimits { max_time: MAX_CHECK_TIME, ..AuthorizerLimits::default() };
-        let subjects: Vec<(String,)> = authorizer!(r#"time({now}); allow if right("admin");"#)
-            .set_limits(limits)
-            .build(&biscuit)
-            .and_then(|mut authorizer| {
-                authorizer.authorize()?;
-                authorizer.query("named($subject) <- subject($subject)")
-            })
-            .map_err(|_| invalid("it grants nothing, has expired, or fails one of its checks"))?;
-        match <[_; 1]>::try_from(subjects) {
-            Ok([(subject,)]) => Ok(Admission { subject, issuer }),
-            Err(_) => Err(invalid("it does not name one subject")),
+    /// Anyone can make a key and verify their own token with it, so the key is checked again too.
+    pub fn check(&self, Admission { token, issuer }: &Admission, now: Timestamp) -> Result<()> {
+        if !self.keys.iter().any(|(key, _)| key == issuer) {
+            return Err(invalid("no key of this store signed it"));
+        }
+        if token.narrowed_from.iter().chain([&token.id]).any(|id| self.revoked.contains(id)) {
+            return Err(invalid("it has been revoked"));
+        }
+        match token.expires {
+            Some(expires) if expires <= now => Err(invalid(&format!("it expired at {expires}"))),
+            _ => Ok(()),
         }
     }
-
-    /// Anyone can make a key and verify their own token with it, so a store checks that an
-    /// admission came from a key that it trusts.
-    pub fn check(&self, admission: &Admission) -> Result<()> {
-        if self.keys.contains(&admission.issuer) {
-            Ok(())
-        } else {
-            Err(invalid("it was admitted by another store"))
-        }
-    }
-}
-
-fn body_of(token: &str) -> Result<&str> {
-    if token.is_empty() {
-        return Err(ErrorName::TokenAbsent.with("the token is empty"));
-    }
-    let parts = token.strip_prefix("tk").and_then(|rest| rest.split_once('.'));
-    match parts.and_then(|(format, body)| Some((format.parse().ok()?, body))) {
-        Some((TOKEN_FORMAT_VERSION, body)) if body.len() <= MAX_TOKEN_BYTES => Ok(body),
-        Some((newer, _)) if newer > TOKEN_FORMAT_VERSION => {
-            Err(ErrorName::FormatNewer.with(format!("the token is in format {newer}")))
-        }
-        _ => Err(invalid("it is not a Tenter token")),
-    }
-}
-
-fn invalid(why: &str) -> Error {
-    ErrorName::TokenInvalid.with(format!("the token is refused: {why}"))
 }

@@ -2,6 +2,7 @@
 
 mod order;
 mod parse;
+mod serve;
 mod source;
 mod validate;
 
@@ -9,6 +10,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 pub use order::dependency_order;
 use serde::{Deserialize, Serialize};
+pub use serve::ServeSettings;
 pub use source::{Paging, Secret, Setting, SourceDeclaration, SourceKind};
 
 use crate::DataId;
@@ -19,6 +21,7 @@ pub struct Declaration {
     pub store: StoreSettings,
     pub sql: SqlSettings,
     pub run: RunSettings,
+    pub serve: ServeSettings,
     #[serde(rename = "dataset")]
     pub datasets: BTreeMap<DataId, DatasetDeclaration>,
 }
@@ -42,6 +45,20 @@ impl Declaration {
         self.datasets
             .get(id)
             .is_some_and(|declared| declared.sql.is_some() || declared.source.is_some())
+    }
+
+    pub fn protections(&self) -> BTreeMap<DataId, Protection> {
+        let protection = |declared: &DatasetDeclaration| {
+            declared
+                .policy
+                .clone()
+                .map(Protection::Policy)
+                .or(declared.declassify.then_some(Protection::Declassified))
+        };
+        self.datasets
+            .iter()
+            .filter_map(|(id, declared)| Some((id.clone(), protection(declared)?)))
+            .collect()
     }
 
     /// Each derived dataset, with its query.
@@ -132,6 +149,31 @@ pub struct DatasetDeclaration {
     #[serde(deserialize_with = "parse::duration")]
     pub wait_timeout: Option<Duration>,
     pub destination: Option<toml::Value>,
+    pub policy: Option<Policy>,
+    pub declassify: bool,
+    /// The token under which its `sql` reads.
+    pub credential: Option<Setting>,
+}
+
+/// What a restricted token is shown of a dataset.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, default, expecting = "a table")]
+pub struct Policy {
+    /// A SQL condition on each row.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rows: Option<String>,
+    /// The kind of mask on each column. It is text, so that a slip closes one dataset and not the project.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub mask: BTreeMap<String, String>,
+}
+
+/// The part of a declaration that is kept in the store, so that it binds every reader.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Protection {
+    Policy(Policy),
+    /// It is open to whoever has a grant, whatever it descends from.
+    Declassified,
 }
 
 impl DatasetDeclaration {

@@ -13,8 +13,8 @@ use crate::{
 /// Below this, the SQL engine's own buffers do not fit.
 const MIN_MEMORY_LIMIT_BYTES: u64 = 16 << 20;
 
-const SENSITIVE_WORDS: [&str; 8] =
-    ["://", "token", "password", "secret", "auth", "_key", "-key", "apikey"];
+const SENSITIVE_WORDS: [&str; 9] =
+    ["://", "token", "password", "secret", "auth", "_key", "-key", "apikey", "credential"];
 
 impl Declaration {
     /// Reads the bytes of a `tenter.toml`.
@@ -90,11 +90,19 @@ fn describe(cause: &toml::de::Error, text: &str) -> Error {
     }
 }
 
-pub(super) fn duration<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Duration>, D::Error> {
-    let text = String::deserialize(input)?;
-    parse_duration(&text)
-        .map(Some)
+pub(super) fn span<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
+    parse_duration(&String::deserialize(input)?)
         .map_err(|error| D::Error::custom(format!("{}; {}", error.message(), error.hint())))
+}
+
+pub(super) fn duration<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Duration>, D::Error> {
+    span(input).map(Some)
+}
+
+pub(super) fn size<'de, D: Deserializer<'de>>(input: D) -> Result<u64, D::Error> {
+    let text = String::deserialize(input)?;
+    let size = text.trim().parse::<ByteSize>().map(|size| size.as_u64());
+    size.map_err(|_| D::Error::custom(format!("{} is not a size such as 64MiB", excerpt(&text))))
 }
 
 pub(super) fn memory_size<'de, D: Deserializer<'de>>(input: D) -> Result<u64, D::Error> {

@@ -105,6 +105,8 @@ pub struct Paging {
     pub next: Option<String>,
     /// A JSON pointer to a boolean that is false on the last page.
     pub more: Option<String>,
+    /// The status with which the server answers for a page after the last.
+    pub end_status: Option<u16>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

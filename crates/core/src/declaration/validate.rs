@@ -40,6 +40,7 @@ impl DatasetDeclaration {
             ("backoff", self.backoff.is_some(), "source", has_source),
             ("wait_for", waits, "source", has_source),
             ("wait_timeout", self.wait_timeout.is_some(), "wait_for", waits),
+            ("credential", self.credential.is_some(), "sql", self.sql.is_some()),
             ("timezone", self.timezone.is_some(), "every", self.every.is_some()),
             (
                 "history = \"vintage\"",
@@ -51,6 +52,14 @@ impl DatasetDeclaration {
         if let Some((key, _, needed, _)) = needs.iter().find(|(_, is_set, _, has)| *is_set && !has)
         {
             return Some(format!("`{key}` needs `{needed}`"));
+        }
+        if matches!(self.credential, Some(Setting::Plain(_))) {
+            return Some(in_clear("credential"));
+        }
+        if self.declassify && self.policy.is_some() {
+            return Some(
+                "`declassify` opens the dataset, and `policy` guards it; keep one".to_owned(),
+            );
         }
         if self.sql.is_some() && !self.types.is_empty() {
             return Some("`types` is for files and sources; cast in the `sql`".to_owned());
@@ -136,13 +145,19 @@ impl SourceDeclaration {
             .chain(&self.params)
             .flatten()
             .map(|(name, setting)| (&**name, setting));
-        let mut secrets = own.chain(sent.filter(|(name, _)| is_credential(name)));
+        // "Token env:KEY" would be sent as it stands.
+        let embeds_reference = |setting: &Setting| matches!(setting, Setting::Plain(text) if text.contains(" env:") || text.contains(" file:"));
+        let mut secrets = own
+            .chain(sent.filter(|(name, setting)| is_credential(name) || embeds_reference(setting)));
         let urls = [("http", &self.http), ("endpoint", &self.endpoint)];
         (secrets.find(|(_, setting)| matches!(setting, Setting::Plain(_))).map(|(key, _)| key))
             .or(self.postgres.as_ref().filter(|url| holds_password(url)).map(|_| "postgres"))
             .or(urls
                 .into_iter()
-                .find(|(_, url)| url.as_deref().is_some_and(has_user_password))
+                .find(|(_, url)| {
+                    url.as_deref()
+                        .is_some_and(|url| has_user_password(url) || has_credential_param(url))
+                })
                 .map(|(key, _)| key))
     }
 }
@@ -160,7 +175,7 @@ impl Paging {
 }
 
 fn in_clear(key: &str) -> String {
-    format!("`{key}` holds a secret; refer to it as \"env:NAME\" or \"file:PATH\"")
+    format!("`{key}` holds a secret; give the whole value as \"env:NAME\" or \"file:PATH\"")
 }
 
 fn is_credential(name: &str) -> bool {
@@ -176,6 +191,13 @@ fn has_user_password(url: &str) -> bool {
     authority
         .and_then(|authority| authority.rsplit_once('@'))
         .is_some_and(|(user, _)| user.contains(':'))
+}
+
+fn has_credential_param(url: &str) -> bool {
+    url.split(['?', '&'])
+        .skip(1)
+        .filter_map(|param| param.split_once('='))
+        .any(|(name, _)| is_credential(name))
 }
 
 fn holds_password(setting: &Setting) -> bool {

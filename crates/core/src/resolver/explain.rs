@@ -26,9 +26,9 @@ pub struct Lag {
     pub data_id: DataId,
     /// The input that moved on.
     pub input: DataId,
-    /// The input's version that the dataset last saw.
+    /// The input's version that the dataset last saw. It is 0 if either is hidden from the caller.
     pub seen_version: u64,
-    /// The input's newest version.
+    /// The input's newest version, or 0 likewise.
     pub newest_version: u64,
     /// When the first unseen version became known.
     pub since: Timestamp,
@@ -37,7 +37,13 @@ pub struct Lag {
 impl fmt::Display for Lag {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { data_id, input, seen_version, newest_version, .. } = self;
-        write!(f, "{data_id} has seen version {seen_version} of {input}, not {newest_version}")
+        match newest_version {
+            0 => write!(f, "{data_id} has not seen the newest version of {input}"),
+            _ => write!(
+                f,
+                "{data_id} has seen version {seen_version} of {input}, not {newest_version}"
+            ),
+        }
     }
 }
 

@@ -38,7 +38,10 @@ impl Runner {
                 Err(error) => report(Report::new(&id, Outcome::Failed(error.clone()))),
             }
         }
-        if !derives && !self.chosen_pipelines().any(|(_, pipeline)| pipeline.is_ok()) {
+        if !derives
+            && !self.expects_batches
+            && !self.chosen_pipelines().any(|(_, pipeline)| pipeline.is_ok())
+        {
             return self.land_once(&mut report);
         }
         let (has_failed, stop) = (Arc::new(AtomicBool::new(false)), self.stop.clone());

@@ -4,11 +4,14 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use tenter_core::{DataId, Result, Revision, Timestamp};
 use tenter_layout::{Rows, StoredVersion};
+use tenter_token::Admission;
 use twox_hash::XxHash3_128;
 
 /// Makes a dataset's rows from its inputs, as of a time.
 pub type Step =
     Arc<dyn Fn(BTreeMap<DataId, StoredVersion>, Timestamp) -> Result<Rows> + Send + Sync>;
+
+pub type Credential = Arc<dyn Fn() -> Result<Admission> + Send + Sync>;
 
 #[derive(Clone)]
 pub struct Derivation {
@@ -19,6 +22,8 @@ pub struct Derivation {
     /// Whether the order of the rows is part of the result.
     pub is_ordered: bool,
     pub step: Step,
+    /// Gives the admission under which its inputs are read, if that is not the runner's.
+    pub credential: Option<Credential>,
 }
 
 /// The hash by which a revision says which definition made it.

@@ -11,7 +11,7 @@ mod pipeline;
 mod report;
 mod runner;
 
-pub use derivation::{Derivation, Step, recipe_of};
+pub use derivation::{Credential, Derivation, Step, recipe_of};
 pub use ingress::enqueue;
 pub use pipeline::{Journals, Pipeline, PipelineRun, RunState};
 pub use report::{Outcome, Report};

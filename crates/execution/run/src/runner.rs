@@ -32,6 +32,8 @@ pub struct Runner {
     /// Only pipelines need the catalog, so only they fail without it.
     pub journals: Result<Journals>,
     pub queue: Option<Arc<dyn Queue>>,
+    /// Whether batches may come, so that a daemon has a job even with nothing to run.
+    pub expects_batches: bool,
     /// Empty means all.
     pub only: BTreeSet<DataId>,
     /// Compute even where the inputs and the definition are unchanged.
@@ -128,8 +130,13 @@ impl Runner {
                 ErrorName::PublicationLost.with(format!("{id}: another writer built it first"))
             );
         }
+        let reader = derivation
+            .credential
+            .as_ref()
+            .map(|admit| admit().map_err(|error| error.at(id)))
+            .transpose()?;
         let open = |(&id, input): (&&DataId, &&Arc<Revision>)| {
-            Ok((id.clone(), store.open(admission, input)?))
+            Ok((id.clone(), store.open(reader.as_ref().unwrap_or(admission), input)?))
         };
         let rows = (derivation.step)(inputs.iter().map(open).collect::<Result<_>>()?, time);
         let output = attempt.write(self.stop.guard(rows.map_err(|error| error.at(id))?))?;

@@ -1,6 +1,7 @@
 //! The native sources. `docs/sources.md` gives their rules.
 
 mod files;
+mod fingerprint;
 mod http;
 mod postgres;
 mod sqlite;

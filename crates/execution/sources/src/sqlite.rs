@@ -1,6 +1,6 @@
 //! Rows from a SQLite table or query.
 
-use std::{cmp::Ordering, fmt::Write, time::Duration};
+use std::{cmp::Ordering, time::Duration};
 
 use arrow::datatypes::{DataType, Field};
 use rusqlite::{
@@ -9,7 +9,7 @@ use rusqlite::{
 };
 use serde_json::{Map, Value};
 use tenter_connector::{Intake, Source};
-use tenter_core::{Error, ErrorName, Result, declaration::SourceDeclaration};
+use tenter_core::{Error, ErrorName, Result, declaration::SourceDeclaration, text::hex};
 
 use crate::{
     Context, quoted, subquery,
@@ -57,11 +57,11 @@ impl Sqlite {
         sweep.hints = all.columns().filter_map(hint).collect();
         let start = match sweep.start() {
             Value::String(text) => Sql::Text(text.clone()),
-            other => other
-                .as_i64()
-                .map(Sql::Integer)
-                .or(other.as_f64().map(Sql::Real))
-                .unwrap_or(Sql::Null),
+            Value::Object(real) => real
+                .get("real")
+                .and_then(|text| text.as_str()?.parse().ok())
+                .map_or(Sql::Null, Sql::Real),
+            other => other.as_i64().map_or(Sql::Null, Sql::Integer),
         };
         let text = match self.declared.cursor.as_deref().map(|name| format!("t.{}", quoted(name))) {
             None => format!("select * from {relation}"),
@@ -95,17 +95,19 @@ impl Sqlite {
                     .to_string();
             let mut standing = Standing::NO_CURSOR;
             if self.declared.cursor.is_some() {
-                if matches!(row.get_ref(width).map_err(named)?, ValueRef::Null | ValueRef::Blob(_))
-                {
-                    return Err(sweep.no_value());
-                }
+                let value = match row.get_ref(width).map_err(named)? {
+                    ValueRef::Null | ValueRef::Blob(_) => return Err(sweep.no_value()),
+                    // As text, since JSON readers may be a bit out, and the tie would then be lost.
+                    ValueRef::Real(number) => serde_json::json!({"real": format!("{number:e}")}),
+                    _ => json_of(row, width)?,
+                };
                 let (is_at_start, rank): (bool, i64) =
                     (row.get(width + 1).map_err(named)?, row.get(width + 2).map_err(named)?);
                 let rises = std::mem::replace(&mut last_rank, rank) != rank && !is_at_start;
                 standing = Standing {
                     is_at_start,
                     rank: if rises { Ordering::Greater } else { Ordering::Equal },
-                    value: json_of(row, width)?,
+                    value,
                 };
             }
             sweep.push(&record, standing)?;
@@ -143,12 +145,7 @@ fn json_of(row: &Row<'_>, place: usize) -> Result<Value> {
                     .with_hint("cast it to a blob in a `query`")
             })?
             .into(),
-        ValueRef::Blob(bytes) => {
-            Value::String(bytes.iter().fold("\\x".to_owned(), |mut hex, byte| {
-                let _ = write!(hex, "{byte:02x}");
-                hex
-            }))
-        }
+        ValueRef::Blob(bytes) => Value::String(format!("\\x{}", hex(bytes))),
     })
 }
 

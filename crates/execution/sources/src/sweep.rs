@@ -5,9 +5,8 @@
 //! none. With no cursor, every record ties.
 
 use std::{
-    borrow::Cow,
     cmp::Ordering,
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeSet, HashMap},
     fs::File,
     io::{self, BufWriter, Write},
 };
@@ -15,20 +14,27 @@ use std::{
 use arrow::datatypes::{Field, Schema};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, value::RawValue};
+use serde_json::Value;
 use tenter_connector::{Batch, Intake, Progress};
 use tenter_core::{Error, ErrorName, Result, declaration::SourceDeclaration};
 use tenter_decode::{FileFormat, Input, ReadOptions, Source, decode_run};
-use twox_hash::XxHash3_128;
 
-use crate::in_source_terms;
+use crate::{
+    fingerprint::{hash_bytes, member_hashes},
+    in_source_terms,
+};
 
+const BATCH: &str = "a batch";
 const BATCH_ROWS: u64 = 100_000;
 
 #[derive(Serialize, Deserialize)]
 struct Watermark {
     field: Option<String>,
     value: Value,
+    /// A hash of the URL, table or query.
+    origin: String,
+    /// The members that the records of `seen` had between them.
+    members: BTreeSet<String>,
     /// Eight little-endian bytes for each record, in base64.
     seen: String,
 }
@@ -68,12 +74,16 @@ pub(crate) struct Sweep<'a> {
     unmet: HashMap<u64, u32>,
     top: Value,
     top_hashes: Vec<u64>,
+    top_members: BTreeSet<String>,
     is_past_start: bool,
+    origin: String,
+    /// Where rows are only appended, a record is not new for having gained a column.
+    compared: Option<BTreeSet<String>>,
     /// New records, a line each.
     pending: Option<(BufWriter<File>, u64)>,
 }
 
-fn spooling(cause: io::Error) -> Error {
+pub(crate) fn spooling(cause: io::Error) -> Error {
     Error::from_io(&cause, "cannot use the temporary directory")
 }
 
@@ -84,7 +94,13 @@ impl<'a> Sweep<'a> {
         options: &ReadOptions,
         promises: Promises,
     ) -> Result<Self> {
-        let (start, hashes) = Self::resume(intake, declared.cursor.as_deref())?;
+        let place = declared.http.iter().chain(&declared.table).chain(&declared.query);
+        let origin =
+            format!("{:016x}", place.fold(0, |seed, text| hash_bytes(seed, text.as_bytes())));
+        let (start, hashes, members) = Self::resume(intake, declared.cursor.as_deref(), &origin)?;
+        let is_keyed = intake.is_keyed();
+        // Under a key a repeat does no harm, and a record that has changed back must not be missed.
+        let promises = Promises { is_complete: promises.is_complete || is_keyed, ..promises };
         let mut unmet = HashMap::new();
         hashes
             .as_chunks()
@@ -104,19 +120,28 @@ impl<'a> Sweep<'a> {
             start,
             unmet,
             top_hashes: Vec::new(),
+            top_members: BTreeSet::new(),
             is_past_start: false,
+            origin,
+            compared: Some(members).filter(|_| !is_keyed),
             pending: None,
         })
     }
 
-    fn resume(intake: &mut dyn Intake, field: Option<&str>) -> Result<(Value, Vec<u8>)> {
+    fn resume(
+        intake: &mut dyn Intake,
+        field: Option<&str>,
+        origin: &str,
+    ) -> Result<(Value, Vec<u8>, BTreeSet<String>)> {
         let Some(cursor) = intake.cursor() else { return Ok(Default::default()) };
         let saved =
             Watermark::deserialize(cursor).ok().filter(|saved| saved.field.as_deref() == field);
-        if let Some((Ok(hashes), value)) =
-            saved.map(|saved| (STANDARD.decode(saved.seen), saved.value))
+        if let Some((Ok(hashes), saved)) = saved.map(|saved| (STANDARD.decode(&saved.seen), saved))
         {
-            return Ok((value, hashes));
+            if saved.origin != origin && field.is_some() {
+                intake.note("the source has changed, and is read from where the cursor stood; a new id would read all of it".to_owned());
+            }
+            return Ok((saved.value, hashes, saved.members));
         }
         let fault = "the `cursor` is not the one that the rows so far were landed by";
         if !intake.is_keyed() {
@@ -136,6 +161,10 @@ impl<'a> Sweep<'a> {
     /// The greatest value so far.
     pub(crate) fn top(&self) -> &Value {
         &self.top
+    }
+
+    pub(crate) fn is_keyed(&self) -> bool {
+        self.intake.is_keyed()
     }
 
     pub(crate) fn note(&mut self, note: String) {
@@ -160,11 +189,27 @@ impl<'a> Sweep<'a> {
             (self.top, self.is_past_start) = (standing.value, true);
             self.top_hashes.clear();
         }
-        let hash = hash(record)?;
+        let members = member_hashes(record).ok_or_else(|| {
+            ErrorName::SourceRefused
+                .with("a record is not a JSON object")
+                .with_hint("check the source's `records`")
+        })?;
+        let sum = |only: Option<&BTreeSet<String>>| {
+            let counted =
+                members.iter().filter(|(name, _)| only.is_none_or(|only| only.contains(&**name)));
+            counted.filter_map(|(_, hash)| *hash).fold(0, u64::wrapping_add)
+        };
         if standing.rank != Ordering::Less {
-            self.top_hashes.push(hash);
+            self.top_hashes.push(sum(None));
+            for (name, _) in &members {
+                if !self.top_members.contains(&**name) {
+                    self.top_members.insert(name.to_string());
+                }
+            }
         }
-        if let Some(count @ 1..) = self.unmet.get_mut(&hash).filter(|_| standing.is_at_start) {
+        if standing.is_at_start
+            && let Some(count @ 1..) = self.unmet.get_mut(&sum(self.compared.as_ref()))
+        {
             *count -= 1;
             return Ok(());
         }
@@ -190,8 +235,10 @@ impl<'a> Sweep<'a> {
         let known = Schema::new(
             typed.map(|field| (**field).clone()).chain(self.hints.clone()).collect::<Vec<_>>(),
         );
-        let input = Input::Opened(Source::of_file("the batch (a line for each record)", file)?);
-        let decoded = decode_run(&[input], &self.options, Some(&known)).map_err(in_source_terms)?;
+        let input = Input::Opened(Source::of_file(BATCH, file)?);
+        let is_first = stored.is_none();
+        let decoded = decode_run(&[input], &self.options, Some(&known))
+            .map_err(|error| of_records(error, is_first))?;
         decoded.notes.into_iter().for_each(|note| self.intake.note(note));
 
         let may_return = !self.promises.is_complete && !self.is_past_start;
@@ -207,29 +254,29 @@ impl<'a> Sweep<'a> {
         let cursor = serde_json::json!(Watermark {
             field: self.field.clone(),
             value: self.top.clone(),
+            origin: self.origin.clone(),
+            members: self
+                .top_members
+                .iter()
+                .chain(self.compared.iter().flatten().filter(|_| may_return))
+                .cloned()
+                .collect(),
             seen
         });
-        self.intake.accept(Batch { rows: decoded.rows, progress: Progress::Cursor(cursor) })
+        let accepted =
+            self.intake.accept(Batch { rows: decoded.rows, progress: Progress::Cursor(cursor) });
+        accepted.map_err(|error| of_records(error, is_first))
     }
 }
 
-/// The order of members does not count, nor do null ones, so a new column repeats no record.
-fn hash(record: &str) -> Result<u64> {
-    let members: BTreeMap<Cow<'_, str>, &RawValue> =
-        serde_json::from_str(record).map_err(|_| {
-            ErrorName::SourceRefused
-                .with("a record is not a JSON object")
-                .with_hint("check the source's `records`")
-        })?;
-    let member = |(name, value): (&Cow<'_, str>, &&RawValue)| {
-        XxHash3_128::oneshot_with_seed(
-            XxHash3_128::oneshot(name.as_bytes()) as u64,
-            value.get().as_bytes(),
-        ) as u64
-    };
-    Ok(members
-        .iter()
-        .filter(|(_, value)| value.get() != "null")
-        .map(member)
-        .fold(0, u64::wrapping_add))
+/// The decoder speaks of a file's lines and a dataset's types, and here there may be neither.
+fn of_records(error: Error, is_first: bool) -> Error {
+    let message = error.message().replace(&format!("{BATCH}: line "), "new record ");
+    match error.name() {
+        ErrorName::SchemaMismatch if is_first => ErrorName::SchemaMismatch
+            .with(message.replace("in the dataset", "by its declaration"))
+            .with_hint("name a type that holds every value in `types`, or cast it in a `query`"),
+        ErrorName::InputMalformed => ErrorName::SourceRefused.with(message),
+        name => in_source_terms(name.with(message).with_hint(error.hint())),
+    }
 }

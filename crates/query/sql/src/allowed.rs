@@ -3,7 +3,7 @@
 use datafusion::{
     common::tree_node::{TreeNode, TreeNodeRecursion},
     error::{DataFusionError, Result},
-    logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator},
+    logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator, Volatility},
 };
 use tenter_core::{Error, ErrorName};
 
@@ -56,4 +56,26 @@ fn check_no_membership(expr: &Expr) -> Result<()> {
     }
     let message = "IN (subquery) is supported only as a condition of WHERE or HAVING, and NOT IN only outside OR and with no outer column";
     refuse(ErrorName::QueryInvalid.with(message).with_hint("use EXISTS, NOT EXISTS or a join"))
+}
+
+/// Whether an expression has the same value whenever it is asked for.
+pub(crate) fn is_steady(expr: &Expr) -> Result<bool> {
+    let varies = |inner: &Expr| {
+        Ok(inner.is_volatile_node()
+            || matches!(inner, Expr::ScalarFunction(call) if call.func.signature().volatility != Volatility::Immutable))
+    };
+    expr.exists(varies).map(|varies| !varies)
+}
+
+/// Whether a plan gives the same answer whenever it reads the same rows.
+pub(crate) fn is_repeatable(plan: &LogicalPlan) -> Result<bool> {
+    let mut is_repeatable = true;
+    plan.apply_with_subqueries(|node| {
+        is_repeatable &= !matches!(node, LogicalPlan::Analyze(_));
+        node.apply_expressions(|expr| {
+            is_repeatable &= is_steady(expr)?;
+            Ok(TreeNodeRecursion::Continue)
+        })
+    })?;
+    Ok(is_repeatable)
 }

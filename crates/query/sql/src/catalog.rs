@@ -9,7 +9,7 @@ use datafusion::{
     config::ConfigOptions,
     datasource::{cte_worktable::CteWorkTable, provider_as_source},
     error::Result,
-    execution::SessionState,
+    execution::{SessionState, memory_pool::MemoryLimit},
     logical_expr::{
         AggregateUDF, Expr, HigherOrderUDF, ScalarUDF, TableSource, WindowUDF,
         planner::{ContextProvider, ExprPlanner},
@@ -19,7 +19,7 @@ use datafusion::{
 };
 use tenter_core::DataId;
 
-use crate::query::dataset_name;
+use crate::{bounded::bounded, query::dataset_name};
 
 /// Table functions that make rows from their arguments alone.
 const TABLE_FUNCTIONS: [&str; 2] = ["generate_series", "range"];
@@ -70,7 +70,11 @@ impl ContextProvider for Catalog<'_> {
     }
 
     fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {
-        self.state.scalar_functions().get(name).cloned()
+        let function = self.state.scalar_functions().get(name).cloned()?;
+        Some(match self.state.runtime_env().memory_pool.memory_limit() {
+            MemoryLimit::Finite(bytes) => bounded(function, bytes as u64 / 4),
+            _ => function,
+        })
     }
 
     fn get_higher_order_meta(&self, name: &str) -> Option<Arc<HigherOrderUDF>> {

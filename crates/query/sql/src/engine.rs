@@ -1,4 +1,8 @@
-use std::{collections::BTreeMap, ops::ControlFlow, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    ops::ControlFlow,
+    sync::Arc,
+};
 
 use arrow::{array::RecordBatch, datatypes::SchemaRef};
 use datafusion::{
@@ -54,6 +58,35 @@ impl Table {
     }
 }
 
+pub(crate) fn config() -> SessionConfig {
+    let mut config = SessionConfig::new().with_create_default_catalog_and_schema(false);
+    let parser = &mut config.options_mut().sql_parser;
+    (parser.enable_ident_normalization, parser.map_string_types_to_utf8view) = (false, false);
+    config
+}
+
+/// A statement that has been checked, and has read nothing.
+pub struct Planned {
+    engine: Engine,
+    state: SessionState,
+    plan: LogicalPlan,
+    aliases: HashMap<String, String>,
+    /// Whether the same versions would give the same caller the same answer at any time.
+    pub is_repeatable: bool,
+}
+
+impl Planned {
+    /// Dropping the rows cancels it.
+    pub fn run(self) -> Result<Rows> {
+        let rows = crate::stream::drive(self.engine.start(self.state, self.plan))?;
+        // This also makes every column nullable, so that a stored result's schema does not hang on
+        // what the optimiser could prove.
+        let planned = Arc::clone(rows.schema());
+        let names = planned.fields().iter().map(|field| field.name());
+        Ok(rows.renamed(names.map(|name| self.aliases.get(name).unwrap_or(name).clone())))
+    }
+}
+
 /// Runs statements. Nothing is started until the first one.
 #[derive(Clone, Copy, Debug)]
 pub struct Engine {
@@ -69,6 +102,17 @@ impl Engine {
         tables: BTreeMap<DataId, Table>,
         now: Timestamp,
     ) -> Result<Rows> {
+        self.plan(query, tables, now)?.run()
+    }
+
+    pub fn plan(
+        &self,
+        query: &Query,
+        tables: BTreeMap<DataId, Table>,
+        now: Timestamp,
+    ) -> Result<Planned> {
+        let is_steady = |table: &Table| !matches!(table, Table::Stored(version) if version.screen().is_some_and(|screen| !screen.is_steady()));
+        let are_steady = tables.values().all(is_steady);
         let row_bytes = tables.values().filter_map(Table::stored_row_bytes).max();
         // One partition gives the same order and sums every time, which a replay needs.
         let is_serial = !tables.is_empty() && row_bytes.is_none();
@@ -105,13 +149,10 @@ impl Engine {
         let plan = (planner().statement_to_plan(statement))
             .and_then(|plan| allowed::check(&plan).map(|()| plan))
             .map_err(errors::while_planning)?;
-        let rows = crate::stream::drive(self.start(state, plan))?;
-
-        // This also makes every column nullable, so that a stored result's schema does not hang on
-        // what the optimiser could prove.
-        let planned = Arc::clone(rows.schema());
-        let names = planned.fields().iter().map(|field| field.name());
-        Ok(rows.renamed(names.map(|name| respelled.aliases.get(name).unwrap_or(name).clone())))
+        let is_repeatable = are_steady
+            && !query.has_table_function
+            && allowed::is_repeatable(&plan).map_err(errors::while_planning)?;
+        Ok(Planned { engine: *self, state, plan, aliases: respelled.aliases, is_repeatable })
     }
 
     fn session(
@@ -121,10 +162,8 @@ impl Engine {
         now: Timestamp,
     ) -> Result<SessionState, DataFusionError> {
         let limit = self.memory_limit_bytes as usize;
-        let mut config = SessionConfig::new().with_create_default_catalog_and_schema(false);
+        let mut config = config();
         let options = config.options_mut();
-        options.sql_parser.enable_ident_normalization = false;
-        options.sql_parser.map_string_types_to_utf8view = false;
         let runtime = memory::bounded(limit, row_bytes, &mut options.execution);
         if is_serial {
             options.execution.target_partitions = 1;

@@ -75,14 +75,24 @@ impl Landed {
 pub(crate) fn qualify_wildcards(select: &mut Select) {
     let tables: Vec<_> = select.from.iter().flat_map(tables_in).collect();
     for item in &mut select.projection {
-        let SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(short), _) = item else { continue };
-        let meant: Vec<_> = tables.iter().filter_map(|table| match table {
-            TableFactor::Table { name, alias: None, .. } => words(name).ends_with(&words(short)).then(|| name.clone()),
-            TableFactor::Table { alias: Some(alias), .. } | TableFactor::Derived { alias: Some(alias), .. } => {
-                ([&*alias.name.value] == *words(short)).then(|| short.clone())
-            }
-            _ => None,
-        }).collect();
+        let SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(short), _) =
+            item
+        else {
+            continue;
+        };
+        let meant: Vec<_> = tables
+            .iter()
+            .filter_map(|table| match table {
+                TableFactor::Table { name, alias: None, .. } => {
+                    words(name).ends_with(&words(short)).then(|| name.clone())
+                }
+                TableFactor::Table { alias: Some(alias), .. }
+                | TableFactor::Derived { alias: Some(alias), .. } => {
+                    ([&*alias.name.value] == *words(short)).then(|| short.clone())
+                }
+                _ => None,
+            })
+            .collect();
         if let [only] = &meant[..] {
             short.clone_from(only);
         }

@@ -4,6 +4,7 @@
 //! information schema, and no way to name a file.
 
 mod allowed;
+mod bounded;
 mod catalog;
 mod checks;
 mod diff;
@@ -12,15 +13,19 @@ mod errors;
 mod injected;
 mod join;
 mod memory;
+mod policy;
 mod query;
 mod scan;
+mod sieve;
+mod size;
 mod spelling;
 mod stream;
 mod using;
 
 pub use diff::Difference;
-pub use engine::{Engine, Table};
+pub use engine::{Engine, Planned, Table};
 pub use join::JoinSpec;
+pub use policy::compile_policy;
 pub use query::Query;
 
 /// A name as SQL that can only ever be that name.

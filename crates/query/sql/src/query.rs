@@ -23,7 +23,7 @@ use datafusion::{
 use tenter_core::{DataId, Error, ErrorName, Result};
 use tenter_layout::landed::is_injected;
 
-use crate::errors;
+use crate::{errors, size::Size};
 
 /// DataFusion's table references have at most three parts.
 const MAX_NAME_PARTS: usize = 3;
@@ -36,6 +36,8 @@ pub struct Query {
     pub(crate) tokens: Vec<TokenWithSpan>,
     /// Where table names stand. Data ids are case-sensitive, so those words are never respelled.
     pub(crate) table_spans: HashSet<Span>,
+    /// Its arguments are worked out while it is planned, so the plan does not show if they vary.
+    pub(crate) has_table_function: bool,
     tables: Vec<DataId>,
     sorts: bool,
 }
@@ -50,7 +52,13 @@ impl Query {
         let tables = references.iter().map(dataset_name).filter(|name| names.tables.contains(name));
         let tables: BTreeSet<DataId> = tables.map(DataId::new).collect::<Result<_>>()?;
         let sorts = matches!(&statement, Statement::Statement(inner) if matches!(&**inner, ast::Statement::Query(query) if sorts(query)));
-        Ok(Self { tokens, table_spans: names.spans, tables: tables.into_iter().collect(), sorts })
+        Ok(Self {
+            tokens,
+            has_table_function: names.has_table_function,
+            table_spans: names.spans,
+            tables: tables.into_iter().collect(),
+            sorts,
+        })
     }
 
     /// The datasets that it reads, sorted.
@@ -101,6 +109,11 @@ pub(crate) fn parse_tokens(tokens: Vec<TokenWithSpan>) -> Result<(Statement, Nam
     if !statements.is_empty() {
         return Err(ErrorName::QueryNotReadOnly.with("there is more than one statement"));
     }
+    if let ControlFlow::Break(refusal) =
+        ast::Visit::visit(&*reading_part(&mut statement)?, &mut Size::default())
+    {
+        return Err(refusal);
+    }
     let mut names = Names::default();
     match reading_part(&mut statement)?.visit(&mut names) {
         ControlFlow::Continue(()) => Ok((statement, names)),
@@ -132,6 +145,7 @@ pub(crate) struct Names {
     spans: HashSet<Span>,
     common_tables: Vec<Ident>,
     in_function_call: bool,
+    has_table_function: bool,
     expression_depth: usize,
 }
 
@@ -201,6 +215,8 @@ impl VisitorMut for Names {
             return ControlFlow::Break(refusal.with_hint("filter on random()"));
         }
         self.in_function_call = matches!(factor, TableFactor::Table { args: Some(_), .. });
+        self.has_table_function |=
+            self.in_function_call || matches!(factor, TableFactor::Function { .. });
         ControlFlow::Continue(())
     }
 

@@ -23,7 +23,7 @@ use datafusion::{
     },
     error::{DataFusionError, Result},
     execution::{SendableRecordBatchStream, TaskContext, object_store::ObjectStoreUrl},
-    logical_expr::{Expr, TableProviderFilterPushDown as Pushdown},
+    logical_expr::{Expr, TableProviderFilterPushDown as Pushdown, utils::conjunction},
     physical_plan::{
         ExecutionPlan,
         metrics::ExecutionPlanMetricsSet,
@@ -38,9 +38,14 @@ use parquet::{
     file::metadata::ParquetMetaData,
 };
 use tenter_core::declaration::PartFormat;
-use tenter_layout::{Part, Scan, StoredVersion, landed::stored_schema};
+use tenter_layout::{Part, Scan, Stop, StoredVersion, landed::COMMIT_SEQ};
 
-use crate::injected;
+use crate::{
+    injected,
+    sieve::{Condition, is_leakproof},
+};
+
+const BATCHES_AHEAD: usize = 4;
 
 #[derive(Debug)]
 pub(crate) struct VersionTable {
@@ -50,22 +55,37 @@ pub(crate) struct VersionTable {
 
 impl VersionTable {
     pub(crate) fn new(version: StoredVersion, with_injected: bool) -> Self {
-        let schema = match version.landing().filter(|_| with_injected) {
-            Some(_) => stored_schema(version.plain_schema()),
-            None => Arc::clone(version.plain_schema()),
-        };
+        let schema =
+            if with_injected { version.full_schema() } else { Arc::clone(version.plain_schema()) };
         Self { version, schema }
     }
 
-    fn bounds(&self, filter: &Expr) -> Option<RangeInclusive<u64>> {
-        self.version.landing().and_then(|_| injected::bounds(filter))
+    fn is_bare(&self, column: &str) -> bool {
+        !self.version.screen().is_some_and(|screen| screen.is_masked(column))
     }
 
-    /// `None` where the scan needs the layout's own reader: to choose each key's newest row, to
-    /// widen the structs of older runs, or to read Arrow files.
+    fn bounds(&self, filter: &Expr) -> Option<RangeInclusive<u64>> {
+        self.version
+            .landing()
+            .filter(|_| self.is_bare(COMMIT_SEQ))
+            .and_then(|_| injected::bounds(filter))
+    }
+
+    fn needs_own_reader(&self) -> bool {
+        self.version.screen().is_some() || !self.version.key().is_empty()
+    }
+
+    /// Whether the layout's reader should apply `filter` too. The plan applies it anyway.
+    fn can_sieve(&self, filter: &Expr) -> bool {
+        self.needs_own_reader()
+            && is_leakproof(filter, &self.schema, &|column| self.is_bare(column))
+    }
+
+    /// `None` where the scan needs the layout's own reader: to apply a policy, to choose each key's
+    /// newest row, to widen the structs of older runs, or to read Arrow files.
     fn parquet_parts(&self, scan: &Scan) -> Result<Option<Vec<Arc<Part>>>> {
         let is_nested = scan.columns.fields().iter().any(|field| field.data_type().is_nested());
-        if !self.version.key().is_empty() || (is_nested && self.version.landing().is_some()) {
+        if self.needs_own_reader() || (is_nested && self.version.landing().is_some()) {
             return Ok(None);
         }
         let parts = self.version.parts(&scan.commit_seqs).map_err(external)?;
@@ -89,8 +109,10 @@ impl TableProvider for VersionTable {
     }
 
     fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<Pushdown>> {
-        let support = |filter: &&Expr| {
-            self.bounds(filter).map_or(Pushdown::Unsupported, |_| Pushdown::Inexact)
+        let support = |filter: &&Expr| match self.bounds(filter).is_some() || self.can_sieve(filter)
+        {
+            true => Pushdown::Inexact,
+            false => Pushdown::Unsupported,
         };
         Ok(filters.iter().map(support).collect())
     }
@@ -106,7 +128,13 @@ impl TableProvider for VersionTable {
         let (schema, size) = (self.schema(), self.version.size());
         let commit_seqs = (filters.iter().filter_map(|filter| self.bounds(filter)))
             .fold(Scan::EVERY_RUN, |a, b| *a.start().max(b.start())..=*a.end().min(b.end()));
-        let scan = Scan { columns: project_schema(&schema, projection)?, commit_seqs };
+        let plan = |filter, schema: &_| session.create_physical_expr(filter, schema);
+        let sieve = conjunction(filters.iter().filter(|filter| self.can_sieve(filter)).cloned());
+        let sieve = sieve
+            .map(|filter| Condition::new(filter, &schema, plan))
+            .transpose()?
+            .map(|sieve| Arc::new(sieve) as _);
+        let scan = Scan { commit_seqs, sieve, ..Scan::of(&project_schema(&schema, projection)?) };
         let Some(parts) = self.parquet_parts(&scan)? else {
             let columns = Arc::clone(&scan.columns);
             let whole: Vec<Arc<dyn PartitionStream>> =
@@ -152,8 +180,12 @@ impl PartitionStream for Streamed {
     }
 
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let mut builder = RecordBatchReceiverStream::builder(Arc::clone(self.schema()), 1);
-        let (sender, rows) = (builder.tx(), self.0.scan(self.1.clone()));
+        let mut builder =
+            RecordBatchReceiverStream::builder(Arc::clone(self.schema()), BATCHES_AHEAD);
+        let (sender, listener) = (builder.tx(), builder.tx().downgrade());
+        // A scan can pass over many hidden rows with nothing to send.
+        let stop = Stop::when(move || listener.upgrade().is_none_or(|sender| sender.is_closed()));
+        let rows = self.0.scan(Scan { stop, ..self.1.clone() });
         builder.spawn_blocking(move || {
             let mut batches = rows.map(|batch| batch.map_err(external));
             // A closed channel means that the query has all that it wants.

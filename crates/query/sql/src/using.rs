@@ -100,7 +100,7 @@ impl<F: Fn(Query) -> Result<Vec<String>>> Rewriter<F> {
         match body {
             SetExpr::Select(select) => {
                 qualify_wildcards(select);
- let hides_columns = self.landed.narrow_wildcards(select, &self.scopes);
+                let hides_columns = self.landed.narrow_wildcards(select, &self.scopes);
                 match hides_columns || select.from.iter().any(shares_keys) {
                     true => self.rewrite_select(select),
                     false => Ok(Vec::new()),

@@ -2,26 +2,26 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use tenter_core::{
     DataId, Error, ErrorName, Result, Revision, declaration::SchemaRule, history::History,
     text::listed,
 };
 use tenter_layout::{
-    Body, Commit, CommitKind, FrameWriter, Provenance, Rows, Scan, StoredVersion, Versions,
+    Body, Commit, CommitKind, FrameWriter, Provenance, Rows, Scan, StoredVersion,
     landed::{
         Checkpoint, Landing, LandingRules, Landings, NewRun, Position, Run, Tree, changed_rows,
         require_keys, stamped,
     },
     schema::{admit, grow, plain_schema},
 };
-use tenter_token::Admission;
+use tenter_token::{Action, Admission};
 
 use crate::{Store, run_ids::RunId, sequence::Sequence, slot::Slot};
 
 impl Landings for Store {
     fn land(&self, admission: &Admission, id: &DataId, rows: Rows, run: &NewRun) -> Result<Commit> {
-        self.check(admission)?;
+        self.check_landing(admission, id)?;
         let lander = Lander { store: self, admission, id, run, rules: self.env.rules.landing(id)? };
         let sequence = Sequence { env: &self.env, log: self.log(id)?, stop: &run.stop };
 
@@ -74,11 +74,13 @@ impl Landings for Store {
         id: &DataId,
         run: &NewRun,
     ) -> Result<Option<Arc<Revision>>> {
-        self.check(admission)?;
+        self.check_landing(admission, id)?;
         Ok(RunId::find(&self.log(id)?, run)?.and_then(|known| known.repeated(run)))
     }
 
     fn position(&self, admission: &Admission, id: &DataId) -> Result<(Option<Position>, bool)> {
+        self.check(admission)?;
+        admission.require_admin("reading a source's cursor")?;
         let head = self.open_landed(admission, self.head(id)?.as_deref())?;
         let checkpoint = head.as_ref().and_then(|head| head.landing()?.checkpoint.as_ref());
         let position =
@@ -88,14 +90,37 @@ impl Landings for Store {
         Ok((position, is_keyed))
     }
 
-    fn columns(&self, admission: &Admission, id: &DataId) -> Result<Option<SchemaRef>> {
-        self.env.rules.landing(id)?;
+    fn columns(
+        &self,
+        admission: &Admission,
+        id: &DataId,
+        deletes: bool,
+    ) -> Result<Option<SchemaRef>> {
+        self.check_landing(admission, id)?;
+        let declared = self.env.rules.landing(id)?.key;
         let head = self.open_landed(admission, self.head(id)?.as_deref())?;
-        Ok(head.filter(|head| head.size().rows > 0).map(|head| Arc::clone(head.plain_schema())))
+        Ok(head.filter(|head| head.size().rows > 0).map(|head| {
+            let matters =
+                |name: &String| !deletes || head.key().contains(name) || declared.contains(name);
+            let field = |field: &FieldRef| {
+                if matters(field.name()) {
+                    Arc::clone(field)
+                } else {
+                    Arc::new(Field::new(field.name(), DataType::Utf8, true))
+                }
+            };
+            Arc::new(Schema::new(
+                head.plain_schema().fields().iter().map(field).collect::<Vec<_>>(),
+            ))
+        }))
     }
 }
 
 impl Store {
+    fn check_landing(&self, admission: &Admission, id: &DataId) -> Result<()> {
+        self.check(admission).and_then(|()| admission.require(Action::Land, id))
+    }
+
     pub(crate) fn open_landed(
         &self,
         admission: &Admission,
@@ -110,7 +135,7 @@ impl Store {
                 .with_hint(
                     "`tenter publish` and `tenter revert` change it; land under another id",
                 )),
-            head => head.map(|head| self.open(admission, head)).transpose(),
+            head => head.map(|head| self.open_whole(admission, head)).transpose(),
         }
     }
 }
@@ -205,11 +230,8 @@ impl<'a> Lander<'a> {
                 if self.rules.is_fixed {
                     let settled =
                         grown.fields().iter().take(known.schema().fields().len()).cloned();
-                    admit(
-                        SchemaRule::Fixed,
-                        &Arc::new(Schema::new(settled.collect::<Vec<_>>())),
-                        given,
-                    )?;
+                    admit(SchemaRule::Fixed, &Arc::new(Schema::new(settled.collect::<Vec<_>>())), given)
+   .map_err(|error| error.with_hint("its `schema` is \"fixed\"; without that, a run may add columns or leave some out"))?;
                 }
                 Ok(grown)
             }),

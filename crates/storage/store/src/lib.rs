@@ -1,14 +1,20 @@
 //! A store: revision logs and their versions, over any object backend.
 
+mod access;
+mod ancestry;
 mod documents;
 mod head;
 mod land;
+mod policies;
 mod provenance;
 mod publish;
 mod retract;
 mod run_ids;
 mod sequence;
+mod shared;
 mod slot;
 mod store;
 
+pub use access::not_found;
+pub use policies::Removals;
 pub use store::{Environment, Store};

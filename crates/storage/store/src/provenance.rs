@@ -1,8 +1,8 @@
 //! Checks what a writer says about where a revision came from, before anything is written.
 
 use tenter_core::{
-    DataId, ErrorName, Result, Revision, Timestamp,
-    history::{History, first_after_version, revision_of_version},
+    DataId, ErrorName, Result, Revision, Timestamp, Veil,
+    history::{History, NoHistory, first_after_version, revision_of_version},
     sorted_dependencies,
 };
 use tenter_layout::Provenance;
@@ -10,6 +10,7 @@ use tenter_layout::Provenance;
 /// Gives the provenance in its stored form.
 pub(crate) fn checked(
     history: &dyn History,
+    veil: &Veil,
     id: &DataId,
     head: Option<&Revision>,
     mut provenance: Provenance,
@@ -21,6 +22,7 @@ pub(crate) fn checked(
         revision_of_version(history, id, version)?;
     }
     for input in &provenance.inputs {
+        let history = if veil.shows(&input.data_id) { history } else { &NoHistory };
         let carrier = revision_of_version(history, &input.data_id, input.version)?;
         if let Some(time) = provenance.backdate {
             let known = first_after_version(history, &carrier, input.version - 1)?.as_of;

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
+use arrow::datatypes::SchemaRef;
 use tenter_core::{DataId, ErrorName, Result, Revision, declaration::SchemaRule};
 use tenter_layout::{
-    Attempt, Body, Commit, CommitKind, FrameWriter, Provenance, Rows, StoredVersion, Versions,
-    schema,
+    Attempt, Body, Commit, CommitKind, FrameWriter, Provenance, Rows, StoredVersion, schema,
 };
 use tenter_token::Admission;
 
@@ -36,8 +36,12 @@ impl<'a> Publication<'a> {
                 .with(format!("{id} is a landed dataset, which grows by runs"))
                 .with_hint("add to it with `tenter land`, and undo a run with `tenter retract`"));
         }
+        let veil = store.veil_over(
+            admission,
+            &Vec::from_iter(provenance.inputs.iter().map(|input| input.data_id.clone())),
+        )?;
         let provenance =
-            provenance::checked(store, id, previous, provenance, store.env.clock.now())?;
+            provenance::checked(store, &veil, id, previous, provenance, store.env.clock.now())?;
         let (attempt, parts) = store.start_attempt(id, "", slot.number())?;
         Ok(Self {
             store,
@@ -66,14 +70,22 @@ impl Attempt for Publication<'_> {
         self.slot.repaired
     }
 
+    fn fixed_schema(&self) -> Result<Option<SchemaRef>> {
+        let fixed = self
+            .head()
+            .filter(|head| self.store.env.rules.schema_rule(&head.data_id) != SchemaRule::Free);
+        fixed
+            .map(|head| Ok(Arc::clone(self.store.open_whole(&self.admission, head)?.schema())))
+            .transpose()
+    }
+
     fn write(&mut self, rows: Rows) -> Result<StoredVersion> {
         self.discard();
         let id = self.slot.log.id.clone();
         let rule = self.store.env.rules.schema_rule(&id);
-        let declared = match self.head().filter(|_| rule != SchemaRule::Free) {
-            Some(head) => {
-                let fixed = self.store.open(&self.admission, head)?;
-                schema::admit(rule, fixed.schema(), rows.schema()).map_err(|error| error.at(&id))?
+        let declared = match self.fixed_schema()? {
+            Some(fixed) => {
+                schema::admit(rule, &fixed, rows.schema()).map_err(|error| error.at(&id))?
             }
             None => Arc::clone(rows.schema()),
         };
@@ -93,7 +105,7 @@ impl Attempt for Publication<'_> {
     fn reuse(&mut self, earlier: &Revision) -> Result<()> {
         self.discard();
         let accepted = self.slot.log.accepted(earlier.revision)?;
-        let output = self.store.open(&self.admission, &accepted)?;
+        let output = self.store.open_whole(&self.admission, &accepted)?;
         output.check_present()?;
         self.stage(output)
     }

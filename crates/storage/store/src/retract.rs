@@ -2,9 +2,9 @@
 
 use tenter_core::{DataId, ErrorName, Result};
 use tenter_layout::{Commit, CommitKind, Provenance, Stop, StoredVersion};
-use tenter_token::Admission;
+use tenter_token::{Action, Admission};
 
-use crate::{Store, sequence::Sequence, slot::Slot};
+use crate::{Store, not_found, sequence::Sequence, slot::Slot};
 
 impl Store {
     /// The cursor and the run's id stay, so that a source does not land the same rows again. Checks
@@ -17,16 +17,26 @@ impl Store {
         stop: &Stop,
     ) -> Result<Commit> {
         self.check(admission)?;
+        admission.require(Action::Write, id)?;
         let _lock = Sequence { env: &self.env, log: self.log(id)?, stop }.lock()?;
         let slot = Slot::find(self, id)?;
         let head = self.open_landed(admission, slot.head().map(|head| &**head))?;
         let mut landing =
-            head.as_ref().and_then(StoredVersion::landing).cloned().unwrap_or_default();
+            head.as_ref().and_then(StoredVersion::landing).cloned().ok_or_else(|| not_found(id))?;
         let (attempt, mut writer) = self.start_attempt(id, "", slot.number())?;
         let Some(run) = landing.tree.remove(commit_seq, &mut writer)? else {
             return Err(ErrorName::RunNotFound
                 .with(format!("{id} holds no run with _commit_seq {commit_seq}")));
         };
+        let is_vintage = self.env.rules.landing(id).is_ok_and(|rules| rules.is_vintage);
+        if is_vintage
+            && let Some(later) =
+                landing.tree.span().map(|span| *span.end()).filter(|&last| last > commit_seq)
+        {
+            return Err(ErrorName::InvalidArgument
+                .with(format!("{id}: later runs stored only what differs from that one, and would lose rows with it"))
+                .with_hint(format!("land the right rows, or retract from _commit_seq {later} backwards")));
+        }
         let greatest = landing.commit_seq;
         let mut revision = slot.new_version(&attempt, landing, Provenance::default())?;
         (revision.commit_seq, revision.retracted) = (Some(greatest), Some(commit_seq));

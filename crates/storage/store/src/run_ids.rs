@@ -3,7 +3,7 @@
 //! A marker is written before the commit and names the slot that its writer aims at. It counts only
 //! if that slot carries the id, so a writer that dies in between has landed nothing.
 
-use std::{fmt::Write, sync::Arc};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -11,7 +11,7 @@ use tenter_core::{
     ErrorName, Result, Revision,
     codec::{self, Document, ordinal_fault},
     ports::{Persistence, Tag, Written},
-    text::excerpt,
+    text::{excerpt, hex},
 };
 use tenter_layout::landed::NewRun;
 
@@ -53,11 +53,7 @@ impl RunId {
                 format!("the run id {} is not 1 to {MAX_RUN_ID_BYTES} bytes long", excerpt(id));
             return Err(ErrorName::InvalidArgument.with(message));
         }
-        let hash = Sha256::digest(id).iter().fold(String::new(), |mut hex, byte| {
-            let _ = write!(hex, "{byte:02x}");
-            hex
-        });
-        let key = log.keys.run_id(&hash);
+        let key = log.keys.run_id(&hex(&Sha256::digest(id)));
         let Some((body, tag)) = log.objects.get_tagged(&key)? else {
             return Ok(Some(Self { key, marked: None, last: None }));
         };

@@ -2,7 +2,8 @@ use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use tenter_core::{
-    DataId, ErrorName, FORMAT_VERSION, Result, Revision,
+    DataId, Error, ErrorName, FORMAT_VERSION, Result, Revision, Veil,
+    audit::{AuditLog, Audited, Read},
     codec::{self, Document},
     history::History,
     keys::{DatasetKeys, StoreKeys, decode_segment},
@@ -12,12 +13,16 @@ use tenter_layout::{
     Attempt, Body, FrameWriter, Manifest, ManifestBody, PartSettings, Provenance, Rules,
     StoredVersion, Versions, landed::Folder,
 };
-use tenter_token::{Admission, TrustedIssuers, Verifier};
+use tenter_token::{Action, Admission, TrustedIssuers, Verifier};
 
-use crate::{documents, head::Log, publish::Publication};
+use crate::{
+    access::Soundness, ancestry::Ancestry, documents, head::Log, policies::Policies,
+    publish::Publication, shared::Shared,
+};
 
 const FORMAT_OBJECT: &str = "format";
 const ISSUERS_OBJECT: &str = "issuers";
+const POLICIES_OBJECT: &str = "policies";
 
 /// Everything that a store is given from outside.
 #[derive(Clone)]
@@ -32,6 +37,7 @@ pub struct Environment {
     pub locks: Arc<dyn Locks>,
     /// How long a landing waits for the lock, or for one earlier run.
     pub lock_patience: Duration,
+    pub audit: Option<Arc<dyn AuditLog>>,
 }
 
 /// Marks a location as a store, and says which format it is in.
@@ -51,7 +57,10 @@ impl Document for Format {
 pub struct Store {
     pub(crate) env: Environment,
     keys: StoreKeys,
-    verifier: Verifier,
+    issuers: Shared<Verifier>,
+    pub(crate) policies: Shared<Policies>,
+    pub(crate) ancestry: Ancestry,
+    pub(crate) soundness: Soundness,
 }
 
 impl Store {
@@ -60,33 +69,94 @@ impl Store {
         let keys = StoreKeys::new(&env.prefix, env.objects.max_name_bytes())?;
         let format = codec::encode(&Format { format_version: FORMAT_VERSION })?;
         // The marker comes last, so that a store which has it is whole.
-        for (name, body) in [(ISSUERS_OBJECT, codec::encode(issuers)?), (FORMAT_OBJECT, format)] {
+        for (name, body) in [
+            (ISSUERS_OBJECT, codec::encode(issuers)?),
+            (POLICIES_OBJECT, codec::encode(&Self::new_policies(&env)?)?),
+            (FORMAT_OBJECT, format),
+        ] {
             documents::claim(&*env.objects, &keys.store_object(name), &body)?;
         }
         Self::open(env)
     }
 
     pub fn open(env: Environment) -> Result<Self> {
-        let objects = &*env.objects;
-        let keys = StoreKeys::new(&env.prefix, objects.max_name_bytes())?;
-        let absent = |name: &str| {
-            let location = objects.locate(&keys.store_object(name));
-            ErrorName::StoreAbsent.with(format!("there is no store here: {location} is missing"))
+        let keys = StoreKeys::new(&env.prefix, env.objects.max_name_bytes())?;
+        let (issuers, policies) = (
+            Shared::new(keys.store_object(ISSUERS_OBJECT)),
+            Shared::new(keys.store_object(POLICIES_OBJECT)),
+        );
+        let store = Self {
+            env,
+            keys,
+            issuers,
+            policies,
+            ancestry: Ancestry::default(),
+            soundness: Soundness::default(),
         };
-        let _: Format = documents::read(objects, &keys.store_object(FORMAT_OBJECT))?
-            .ok_or_else(|| absent(FORMAT_OBJECT))?;
-        let issuers = documents::read(objects, &keys.store_object(ISSUERS_OBJECT))?
-            .ok_or_else(|| absent(ISSUERS_OBJECT))?;
-        Ok(Self { verifier: Verifier::new(&issuers), keys, env })
+        let _: Format =
+            documents::read(&*store.env.objects, &store.keys.store_object(FORMAT_OBJECT))?
+                .ok_or_else(|| store.absent(FORMAT_OBJECT))?;
+        store.verifier().map(|_| store)
+    }
+
+    fn absent(&self, name: &str) -> Error {
+        let location = self.env.objects.locate(&self.keys.store_object(name));
+        ErrorName::StoreAbsent.with(format!("there is no store here: {location} is missing"))
+    }
+
+    fn verifier(&self) -> Result<Arc<Verifier>> {
+        self.issuers
+            .read(&*self.env.objects, |issuers| Verifier::new(&issuers))?
+            .ok_or_else(|| self.absent(ISSUERS_OBJECT))
     }
 
     pub fn admit(&self, token: &str) -> Result<Admission> {
-        self.verifier.admit(token, self.env.clock.now())
+        self.verifier()?.admit(token, self.env.clock.now())
     }
 
-    /// Refuses an admission that another store gave.
+    /// Records that a reader was turned away before it had named any dataset.
+    pub fn audit_refusal(&self, error: &Error) {
+        Audited::new(self.env.audit.clone(), Read { action: "admit", ..Read::default() })
+            .read
+            .outcome = error.name().as_str();
+    }
+
+    /// Refuses an admission that another store gave, or whose token has since expired or been revoked.
     pub fn check(&self, admission: &Admission) -> Result<()> {
-        self.verifier.check(admission)
+        self.verifier()?.check(admission, self.env.clock.now())
+    }
+
+    pub fn change_issuers(
+        &self,
+        admission: &Admission,
+        change: impl Fn(&mut TrustedIssuers) -> Result<()>,
+    ) -> Result<()> {
+        self.check(admission)?;
+        admission.require_admin("changing keys and revocations")?;
+        self.issuers.update(&*self.env.objects, |issuers: Option<TrustedIssuers>| {
+            let (mut issuers, now) =
+                (issuers.ok_or_else(|| self.absent(ISSUERS_OBJECT))?, self.env.clock.now());
+            change(&mut issuers)?;
+            // A day's margin is for readers whose clocks are behind.
+            issuers.revoked.retain(|revoked| {
+                revoked.expires.is_none_or(|expires| now.since(expires).as_secs() < 86_400)
+            });
+            Ok(issuers)
+        })
+    }
+
+    /// The content with no policy applied. It is for the store's own use, and for an admin's.
+    pub(crate) fn open_whole(
+        &self,
+        admission: &Admission,
+        revision: &Revision,
+    ) -> Result<StoredVersion> {
+        let folder = self.folder(&revision.data_id)?;
+        let body = match revision.commit_seq {
+            Some(_) => Body::Landed(manifest(&folder, revision)?),
+            None => Body::Published(manifest(&folder, revision)?),
+        };
+        StoredVersion::open(admission, folder, revision.data_id.clone(), body)
     }
 
     /// The ids that have a folder, sorted. One whose first writer died has no revision yet.
@@ -151,13 +221,22 @@ impl History for Store {
 
 impl Versions for Store {
     fn open(&self, admission: &Admission, revision: &Revision) -> Result<StoredVersion> {
-        self.check(admission)?;
-        let folder = self.folder(&revision.data_id)?;
-        let body = match revision.commit_seq {
-            Some(_) => Body::Landed(manifest(&folder, revision)?),
-            None => Body::Published(manifest(&folder, revision)?),
-        };
-        StoredVersion::open(admission, folder, revision.data_id.clone(), body)
+        self.open_screened(admission, revision)
+    }
+
+    fn veil(&self, admission: &Admission, roots: &[DataId]) -> Result<Veil> {
+        self.veil_over(admission, roots)
+    }
+
+    fn audit(
+        &self,
+        admission: &Admission,
+        action: &'static str,
+        datasets: Vec<DataId>,
+    ) -> Result<Audited> {
+        let Some(log) = &self.env.audit else { return Ok(Audited::new(None, Read::default())) };
+        log.prepare().or_else(|error| if admission.is_admin() { Ok(()) } else { Err(error) })?;
+        Ok(Audited::new(Some(Arc::clone(log)), admission.reading(action, datasets)))
     }
 
     fn begin(
@@ -167,6 +246,7 @@ impl Versions for Store {
         provenance: Provenance,
     ) -> Result<Box<dyn Attempt + '_>> {
         self.check(admission)?;
+        admission.require(Action::Write, id)?;
         Ok(Box::new(Publication::begin(self, admission, id, provenance)?))
     }
 }

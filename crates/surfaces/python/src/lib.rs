@@ -54,7 +54,7 @@ mod _native {
         frames::Frame,
         graph::{Config, Diagnostics, Graph, Handle, Port, Pusher},
         parse_duration, parse_time,
-        store::Store,
+        store::{Store, narrow_token},
     };
 
     #[pymodule_export]

@@ -47,6 +47,16 @@ fn land_options((run_id, delete): Run, stop: &tenter::Stop) -> LandOptions {
     options
 }
 
+fn terms_of(json: &str) -> tenter::Result<tenter::Terms> {
+    serde_json::from_str(json)
+        .map_err(|cause| tenter::ErrorName::InvalidArgument.with(cause.to_string()))
+}
+
+#[pyfunction]
+pub(crate) fn narrow_token(token: &str, terms: &str) -> PyResult<String> {
+    terms_of(terms).and_then(|terms| tenter::narrow_token(token, &terms)).raise()
+}
+
 fn time(micros: Option<i64>) -> Option<Timestamp> {
     micros.map(Timestamp::from_micros)
 }
@@ -71,7 +81,7 @@ impl Store {
     fn open(py: Python<'_>, path: PathBuf, create: bool, token: Option<&str>) -> PyResult<Self> {
         detached(py, |_| {
             let store = if create { tenter::init(path) } else { tenter::open(path) }?;
-            let caller = token.map_or_else(|| store.owner(), |token| store.admit(token))?;
+            let caller = token.map_or_else(|| store.owner(), |token| store.admit_audited(token))?;
             Ok(Self(Handle { store, caller }))
         })
     }
@@ -175,6 +185,24 @@ impl Store {
 
     fn runs(&self, py: Python<'_>, only: Vec<String>) -> PyResult<String> {
         json(&self.with(py, |store, caller, _| store.runs(caller, &only))?)
+    }
+
+    fn mint(&self, py: Python<'_>, terms: &str) -> PyResult<String> {
+        self.with(py, |store, caller, _| store.mint(caller, &terms_of(terms)?))
+    }
+
+    fn revoke(&self, py: Python<'_>, token: &str) -> PyResult<String> {
+        self.with(py, |store, caller, _| store.revoke(caller, token))
+    }
+
+    fn apply(&self, py: Python<'_>) -> PyResult<String> {
+        json(&self.with(py, |store, caller, _| store.apply(caller))?)
+    }
+
+    fn with_token(&self, py: Python<'_>, token: &str) -> PyResult<Self> {
+        self.with(py, |store, _, _| {
+            Ok(Self(Handle { caller: store.admit_audited(token)?, store: store.clone() }))
+        })
     }
 
     fn ack(&self, py: Python<'_>, id: &str, origin: Origin) -> PyResult<String> {

@@ -2,7 +2,8 @@
 
 use serde::Serialize;
 use tenter_core::{
-    ErrorName, Receipt, Result, Revision, Timestamp,
+    DataId, ErrorName, Receipt, Result, Revision, Timestamp, Veil,
+    history::NoHistory,
     resolver::{Bounds, CutEntry, Explanation, Forest, Resolver, Status},
 };
 use tenter_layout::Versions;
@@ -60,6 +61,33 @@ pub struct Why {
     pub explanation: Explanation,
 }
 
+/// The forests of hidden roots, which are those of roots that have never been published.
+pub(crate) fn absent_forests(hidden: &[DataId], as_of: Option<Timestamp>) -> Result<Vec<Forest>> {
+    Resolver::new(&NoHistory, &Bounds { as_of, ..Bounds::default() }).resolve(hidden)
+}
+
+/// A resolution for one caller. The resolver sees every ancestor, and the caller only its own.
+pub(crate) struct Resolved {
+    /// With all their ancestry.
+    pub(crate) forests: Vec<Forest>,
+    pub(crate) veil: Veil,
+}
+
+impl Resolved {
+    pub(crate) fn explain(&self, resolver: &Resolver<'_>, forest: &Forest) -> Result<Explanation> {
+        match forest.roots.iter().all(|root| self.veil.shows(root)) {
+            true => Ok(self.veil.explanation(
+                resolver.explain(forest).map_err(|error| self.veil.error(error, &forest.roots))?,
+            )),
+            false => Resolver::new(&NoHistory, &Bounds::default()).explain(forest),
+        }
+    }
+
+    pub(crate) fn into_cut(self) -> Cut {
+        Cut::new(self.forests.into_iter().map(|forest| self.veil.forest(forest)).collect())
+    }
+}
+
 impl Store {
     /// Finds the newest versions of `roots` whose lineage matches. It reads no data.
     pub fn cut(
@@ -69,7 +97,32 @@ impl Store {
         as_of: Option<Timestamp>,
     ) -> Result<Cut> {
         let bounds = Bounds { as_of, ..Bounds::default() };
-        Resolver::new(&*self.versions, &bounds).resolve(&self.ids(admission, roots)?).map(Cut::new)
+        let resolver = Resolver::new(&*self.versions, &bounds);
+        self.resolve(admission, &resolver, &self.ids(admission, roots)?, as_of)
+            .map(Resolved::into_cut)
+    }
+
+    pub(crate) fn resolve(
+        &self,
+        admission: &Admission,
+        resolver: &Resolver<'_>,
+        roots: &[DataId],
+        as_of: Option<Timestamp>,
+    ) -> Result<Resolved> {
+        let mut veil = self.veil(admission, roots)?;
+        loop {
+            let (shown, hidden): (Vec<_>, Vec<_>) =
+                roots.iter().cloned().partition(|root| veil.shows(root));
+            let forests = resolver.resolve(&shown);
+            // The revisions just read may be newer than the veil, and name inputs that it has not judged.
+            veil = if veil.is_lifted { veil } else { self.veil(admission, &shown)? };
+            if shown.iter().all(|root| veil.shows(root)) {
+                let mut forests = forests.map_err(|error| veil.error(error, &shown))?;
+                forests.extend(absent_forests(&hidden, as_of)?);
+                forests.sort_by(|a, b| a.roots.cmp(&b.roots));
+                return Ok(Resolved { forests, veil });
+            }
+        }
     }
 
     /// [`Store::cut`], with what holds each root back. It also checks that the roots' data is there.
@@ -81,19 +134,23 @@ impl Store {
     ) -> Result<Vec<Why>> {
         let bounds = Bounds { as_of, ..Bounds::default() };
         let resolver = Resolver::new(&*self.versions, &bounds);
-        let explain = |forest: Forest| {
+        let resolved = self.resolve(admission, &resolver, &self.ids(admission, roots)?, as_of)?;
+        let explain = |forest: &Forest| {
             let present = forest
                 .root_entries()
                 .try_for_each(|root| self.check_present(admission, &root.revision));
-            match present.and_then(|()| resolver.explain(&forest)) {
+            match present.and_then(|()| resolved.explain(&resolver, forest)) {
                 Err(error) if error.name() == ErrorName::StoreCorrupt => Ok(Why {
-                    forest: Forest::without_cut(forest.roots, Status::Corrupt, error),
+                    forest: Forest::without_cut(forest.roots.clone(), Status::Corrupt, error),
                     explanation: Explanation::default(),
                 }),
-                explanation => Ok(Why { forest, explanation: explanation? }),
+                explanation => Ok(Why {
+                    forest: resolved.veil.forest(forest.clone()),
+                    explanation: explanation?,
+                }),
             }
         };
-        resolver.resolve(&self.ids(admission, roots)?)?.into_iter().map(explain).collect()
+        resolved.forests.iter().map(explain).collect()
     }
 
     pub(crate) fn check_present(&self, admission: &Admission, revision: &Revision) -> Result<()> {

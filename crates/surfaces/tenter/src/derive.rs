@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use tenter_core::{DataId, ErrorName, Result, Timestamp};
 use tenter_flow::{LogLevel, Stop};
-use tenter_run::{Derivation, Report, Runner, recipe_of};
+use tenter_run::{Credential, Derivation, Report, Runner, recipe_of};
 use tenter_sql::{Query, Table};
 use tenter_token::Admission;
 
@@ -74,6 +74,7 @@ impl Store {
 
     fn runner(&self, admission: &Admission, options: &RunOptions) -> Result<Runner> {
         let only = self.ids(admission, &options.only)?;
+        admission.require_admin("running the declaration")?;
         if let Some(id) = only.iter().find(|id| !self.declared.is_run(id)) {
             let error = ErrorName::DatasetNotFound
                 .with(format!("tenter.toml neither derives nor lands {id}"));
@@ -87,6 +88,7 @@ impl Store {
             pipelines: Arc::new(self.pipelines()),
             journals: self.journals(),
             queue: self.queue().ok(),
+            expects_batches: self.has_queued(),
             config: self.config(admission)?,
             declared: Arc::new(self.derivations()),
             only: only.into_iter().collect(),
@@ -107,10 +109,23 @@ impl Store {
         // New checks must be run against the result, so they are part of the recipe.
         let checks =
             serde_json::json!(self.declared.datasets.get(id).map(|declared| &declared.checks));
+        let credential =
+            self.declared.datasets.get(id).and_then(|declared| declared.credential.clone());
+        // Under a credential, the inputs' policies shape the result as much as the query does.
+        let protections = self.declared.protections();
+        let policies: Vec<_> = query.tables().iter().map(|input| protections.get(input)).collect();
+        let reader = credential
+            .as_ref()
+            .map(|secret| serde_json::json!([secret, policies]).to_string())
+            .unwrap_or_default();
         Ok(Derivation {
             id: id.clone(),
             inputs: query.tables().to_vec(),
-            recipe: recipe_of(&format!("{checks}{}", query.canonical_text())),
+            recipe: recipe_of(&format!("{checks}{}{reader}", query.canonical_text())),
+            credential: credential.map(|secret| {
+                let store = self.clone();
+                Arc::new(move || store.admit(&store.secrets()?.resolve(&secret)?)) as Credential
+            }),
             is_ordered: query.sorts(),
             step: Arc::new(move |inputs, now| {
                 let tables = inputs.into_iter().map(|(id, version)| (id, Table::Stored(version)));

@@ -1,18 +1,22 @@
 //! Cuts one after another, live or from history, with no graph.
 
 use std::{
+    collections::BTreeMap,
     sync::{Arc, mpsc},
     time::{Duration, Instant},
 };
 
 use serde::Serialize;
 use tenter_core::{
-    DataId, ErrorName, Result, Timestamp,
+    DataId, ErrorName, Result, Timestamp, Veil,
     follow::{self, Feed, Live, Update},
 };
 use tenter_token::Admission;
 
-use crate::{Cut, Store, now, system::System};
+use crate::{Cut, Store, cut::absent_forests, now, system::System};
+
+/// How often a watch with no news checks its token and the policies.
+const LOOK_EVERY: Duration = Duration::from_millis(500);
 
 /// News for a reader: the first answer, a root with a new version, or a forest that gained or lost
 /// its cut.
@@ -28,16 +32,51 @@ pub struct Delivery {
     pub cut: Cut,
 }
 
-impl Delivery {
-    fn new(time: Timestamp, Update { forests, changed }: Update) -> Self {
+/// One caller's view of some roots as they move.
+struct Viewer {
+    store: Store,
+    admission: Admission,
+    roots: Vec<DataId>,
+    /// The roots that are being followed. The others are hidden.
+    shown: Vec<DataId>,
+}
+
+impl Viewer {
+    fn new(store: &Store, admission: &Admission, roots: &[impl AsRef<str>]) -> Result<Self> {
+        let mut viewer = Self {
+            store: store.clone(),
+            admission: admission.clone(),
+            roots: store.ids(admission, roots)?,
+            shown: Vec::new(),
+        };
+        viewer.look().map(|_| viewer)
+    }
+
+    /// Checks the token and the policies again. `None` if other roots are shown than before.
+    fn look(&mut self) -> Result<Option<Veil>> {
+        let veil = self.store.veil(&self.admission, &self.roots)?;
+        let shown: Vec<_> = self.roots.iter().filter(|root| veil.shows(root)).cloned().collect();
+        Ok((std::mem::replace(&mut self.shown, shown) == self.shown).then_some(veil))
+    }
+
+    fn delivery(&self, veil: &Veil, time: Timestamp, update: Result<Update>) -> Result<Delivery> {
+        let Update { forests, changed } = update.map_err(|error| veil.error(error, &self.shown))?;
+        let hidden: Vec<_> = self.roots.iter().filter(|root| !veil.shows(root)).cloned().collect();
+        let mut forests: Vec<_> = forests
+            .into_iter()
+            .map(|forest| veil.forest(forest))
+            .chain(absent_forests(&hidden, None)?)
+            .collect();
+        forests.sort_by(|a, b| a.roots.cmp(&b.roots));
         let mut changed: Vec<_> = changed.iter().map(|root| root.data_id.clone()).collect();
         changed.sort();
-        Self { time, changed, cut: Cut::new(forests) }
+        Ok(Delivery { time, changed, cut: Cut::new(forests) })
     }
 }
 
 /// The cuts of an interval of the past, in order.
 pub struct Replay {
+    viewer: Viewer,
     past: follow::Replay,
     end: Timestamp,
 }
@@ -48,22 +87,37 @@ impl Iterator for Replay {
     fn next(&mut self) -> Option<Self::Item> {
         loop {
             let time = self.past.next_time().filter(|&time| time < self.end)?;
-            if let Some(update) = self.past.advance().transpose() {
-                return Some(update.map(|update| Delivery::new(time, update)));
-            }
+            let Some(update) = self.past.advance().transpose() else { continue };
+            let changed = || {
+                ErrorName::AccessDenied
+                    .with("what the token may read changed during the replay")
+                    .with_hint("start it again")
+            };
+            return Some(match self.viewer.look().and_then(|veil| veil.ok_or_else(changed)) {
+                Ok(veil) => self.viewer.delivery(&veil, time, update),
+                Err(error) => {
+                    self.end = time;
+                    Err(error)
+                }
+            });
         }
     }
 }
 
 /// The present cut, and each later one. A slow reader skips to the newest.
 pub struct Watch {
+    viewer: Viewer,
     live: Live,
     feed: Arc<Feed>,
     woken: mpsc::Receiver<()>,
+    looked: Instant,
+    /// The versions last delivered, and how each forest stood.
+    versions: BTreeMap<DataId, u64>,
+    standing: Option<Vec<(Vec<DataId>, ErrorName)>>,
 }
 
 impl Watch {
-    /// The next news, or `None` if there is none within `patience`.
+    /// The next news, or `None` if there is none within `patience`. It fails once the token does.
     pub fn next_within(&mut self, patience: Duration) -> Result<Option<Delivery>> {
         let started = Instant::now();
         loop {
@@ -71,15 +125,48 @@ impl Watch {
             if let Some(fatal) = notices.events.0.values().find(|event| event.fatal) {
                 return Err(ErrorName::NoticeUndelivered.with(&fatal.message));
             }
-            if let Some(update) = self.live.advance(&notices)? {
-                return Ok(Some(Delivery::new(now(), update)));
+            let update = self.live.advance(&notices).transpose();
+            if update.is_some() || self.looked.elapsed() >= LOOK_EVERY {
+                self.looked = Instant::now();
+                let Some(veil) = self.viewer.look()? else {
+                    self.versions.retain(|id, _| self.viewer.shown.contains(id));
+                    self.live = live(&self.viewer, &self.feed, self.versions.clone());
+                    continue;
+                };
+                let delivery =
+                    update.map(|update| self.viewer.delivery(&veil, now(), update)).transpose()?;
+                if let Some(news) = delivery.and_then(|delivery| self.only_news(delivery)) {
+                    return Ok(Some(news));
+                }
             }
             let left = patience.saturating_sub(started.elapsed());
-            if left.is_zero() || self.woken.recv_timeout(left).is_err() {
+            if left.is_zero() {
                 return Ok(None);
             }
+            let _ = self.woken.recv_timeout(left.min(LOOK_EVERY));
         }
     }
+
+    /// Following starts again when a root is hidden or shown, and that alone must not look like news.
+    fn only_news(&mut self, mut delivery: Delivery) -> Option<Delivery> {
+        let Delivery { changed, cut, .. } = &mut delivery;
+        changed.retain(|id| {
+            cut.entry(id).is_some_and(|root| {
+                self.versions.insert(id.clone(), root.version()) != Some(root.version())
+            })
+        });
+        let troubled = cut
+            .forests
+            .iter()
+            .filter_map(|forest| Some((forest.roots.clone(), forest.error.as_ref()?.name())));
+        let standing = Some(troubled.collect());
+        (std::mem::replace(&mut self.standing, standing) != self.standing || !changed.is_empty())
+            .then_some(delivery)
+    }
+}
+
+fn live(viewer: &Viewer, feed: &Arc<Feed>, floors: BTreeMap<DataId, u64>) -> Live {
+    Live::new(viewer.store.versions.clone(), Some(Arc::clone(feed)), viewer.shown.clone(), floors)
 }
 
 impl Iterator for Watch {
@@ -106,32 +193,21 @@ impl Store {
                 ))
                 .with_hint("the end is excluded"));
         }
+        let viewer = Viewer::new(self, admission, roots)?;
         Ok(Replay {
-            past: follow::Replay::new(
-                self.versions.clone(),
-                self.ids(admission, roots)?,
-                start,
-                None,
-            ),
+            past: follow::Replay::new(self.versions.clone(), viewer.shown.clone(), start, None),
+            viewer,
             end,
         })
     }
 
     /// Follows `roots` as other threads and processes commit. It reads no data.
     pub fn watch(&self, admission: &Admission, roots: &[impl AsRef<str>]) -> Result<Watch> {
-        let (roots, (wake, woken)) = (self.ids(admission, roots)?, mpsc::sync_channel(1));
+        let (viewer, (wake, woken)) = (Viewer::new(self, admission, roots)?, mpsc::sync_channel(1));
         let feed = Arc::new(Feed::open(&*self.notifier, Arc::new(System), move || {
             wake.try_send(()).unwrap_or(())
         })?);
-        Ok(Watch {
-            live: Live::new(
-                self.versions.clone(),
-                Some(Arc::clone(&feed)),
-                roots,
-                Default::default(),
-            ),
-            feed,
-            woken,
-        })
+        let (live, looked) = (live(&viewer, &feed, BTreeMap::new()), Instant::now());
+        Ok(Watch { viewer, live, feed, woken, looked, versions: BTreeMap::new(), standing: None })
     }
 }

@@ -43,7 +43,7 @@ impl Store {
         options: &LandOptions,
     ) -> Result<Commit> {
         let id = self.id(admission, id)?;
-        self.announced(self.versions.land(admission, &id, rows.into(), &options.run()))
+        self.announced(admission, self.versions.land(admission, &id, rows.into(), &options.run()))
     }
 
     /// [`Store::land`] for files, which together are one run. Text takes its types from the dataset.
@@ -63,7 +63,7 @@ impl Store {
             });
         }
         let (reading, mut known) =
-            (self.reading(&id, reading)?, self.versions.columns(admission, &id)?);
+            (self.reading(&id, reading)?, self.versions.columns(admission, &id, options.delete)?);
         loop {
             let decoded = decode_run(&inputs, &reading, known.as_deref())?;
             let notes = [decoded.notes, unknown_types(&reading, &decoded.rows)].concat();
@@ -72,7 +72,7 @@ impl Store {
                 landed => return Ok(FileCommit { commit: landed?, notes }),
             };
             // A racing run may have given a column its type, in which our text may read just as well.
-            let now = self.versions.columns(admission, &id)?;
+            let now = self.versions.columns(admission, &id, options.delete)?;
             if std::mem::replace(&mut known, now.clone()) == now {
                 return Err(error);
             }
@@ -92,7 +92,7 @@ impl Store {
         let id = self.id(admission, id)?;
         // This refuses a malformed run id while there is still a sender to tell.
         self.versions.landed(admission, &id, &options.run())?;
-        let known = self.versions.columns(admission, &id)?;
+        let known = self.versions.columns(admission, &id, options.delete)?;
         let decoded = decode_run(&inputs(files)?, &self.reading(&id, reading)?, known.as_deref())?;
         Ok((
             tenter_run::enqueue(&*self.queue()?, &id, decoded.rows, &options.run())?,
@@ -107,8 +107,11 @@ impl Store {
         id: impl AsRef<str>,
         commit_seq: u64,
     ) -> Result<Commit> {
-        let id = self.revision(admission, id, crate::Pick::Latest)?.data_id.clone();
-        self.announced(self.versions.retract(admission, &id, commit_seq, &Stop::default()))
+        let id = self.id(admission, id)?;
+        self.announced(
+            admission,
+            self.versions.retract(admission, &id, commit_seq, &Stop::default()),
+        )
     }
 
     /// `options`, and after their own types those that `tenter.toml` gives the dataset's columns.

@@ -52,11 +52,12 @@
 //!
 //! ```compile_fail,E0451
 //! fn promote(guest: tenter::Admission) -> tenter::Admission {
-//!     tenter::Admission { subject: "owner".to_owned(), ..guest }
+//!     tenter::Admission { issuer: "mine".into(), ..guest }
 //! }
 //! ```
 #![warn(missing_docs)]
 
+mod audit;
 mod cut;
 mod derive;
 mod follow;
@@ -64,6 +65,7 @@ pub mod graph;
 mod inspect;
 mod land;
 mod pipelines;
+mod policies;
 mod project;
 mod publish;
 mod read;
@@ -72,6 +74,7 @@ mod sql;
 mod status;
 mod store;
 mod system;
+mod tokens;
 
 /// The version of Arrow whose types this library takes and gives.
 pub use arrow;
@@ -80,9 +83,12 @@ pub use derive::RunOptions;
 pub use follow::{Delivery, Replay, Watch};
 pub use inspect::{DatasetInfo, DatasetSize};
 pub use land::LandOptions;
+pub use policies::Applied;
 pub use project::{init, open};
 pub use publish::{FileCommit, FileInput, Lineage};
 pub use read::{Loaded, Pick};
+#[doc(hidden)]
+pub use sql::Prepared;
 pub use sql::{Answer, Reading, SqlOptions};
 pub use status::{DatasetStatus, Health};
 pub use store::Store;
@@ -97,4 +103,7 @@ pub use tenter_flow::Stop;
 pub use tenter_layout::{Commit, CommitKind, Rows, schema::type_name};
 pub use tenter_run::{Outcome, PipelineRun, Report, RunState};
 pub use tenter_sql::Difference;
-pub use tenter_token::Admission;
+#[doc(hidden)]
+pub use tenter_token::Action;
+pub use tenter_token::{Admission, Grants, Terms, TokenInfo};
+pub use tokens::{inspect_token, narrow_token};

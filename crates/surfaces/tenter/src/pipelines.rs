@@ -19,7 +19,7 @@ use tenter_egress::Secrets;
 use tenter_objects::{Directory, FileLocks};
 use tenter_queue::Spool;
 use tenter_run::{Journals, Pipeline, PipelineRun};
-use tenter_token::Admission;
+use tenter_token::{Action, Admission};
 
 use crate::{Store, system::System};
 
@@ -30,19 +30,17 @@ impl Store {
     /// Lets the runs that wait for `name` go ahead. A wake that comes before its run is kept for it.
     pub fn wake(&self, admission: &Admission, name: &str) -> Result<()> {
         self.versions.check(admission)?;
-        let mut names: Vec<_> = self
-            .declared
-            .datasets
-            .values()
-            .filter_map(|declared| declared.wait_for.as_deref())
-            .collect();
+        let granted =
+            self.declared.datasets.iter().filter(|(id, _)| admission.may(Action::Land, id));
+        let mut names: Vec<_> =
+            granted.filter_map(|(_, declared)| declared.wait_for.as_deref()).collect();
         if names.contains(&name) {
             return Awakeable::new(&*self.journals()?.catalog, name).wake();
         }
         names.sort_unstable();
         names.dedup();
         let hint = if names.is_empty() {
-            "no dataset has a `wait_for`".to_owned()
+            "no dataset that the token may land in has a `wait_for`".to_owned()
         } else {
             format!("datasets wait for {}", listed(names))
         };
@@ -58,6 +56,7 @@ impl Store {
         only: &[impl AsRef<str>],
     ) -> Result<Vec<PipelineRun>> {
         let (only, pipelines) = (self.ids(admission, only)?, self.pipelines());
+        admission.require_admin("listing runs")?;
         if let Some(id) = only.iter().find(|id| !pipelines.contains_key(*id)) {
             return Err(ErrorName::DatasetNotFound
                 .with(format!("tenter.toml gives {id} no source"))
@@ -106,7 +105,7 @@ impl Store {
         })
     }
 
-    fn secrets(&self) -> Result<Secrets> {
+    pub(crate) fn secrets(&self) -> Result<Secrets> {
         Ok(Secrets { directory: self.project()?.to_owned() })
     }
 
@@ -142,6 +141,10 @@ impl Store {
     pub(crate) fn existing_journals(&self) -> Result<Option<Journals>> {
         let exists = self.directory().is_some() && self.catalog_path()?.exists();
         exists.then(|| self.journals()).transpose()
+    }
+
+    pub(crate) fn has_queued(&self) -> bool {
+        self.directory().is_some_and(|project| project.join(SPOOL).exists())
     }
 
     pub(crate) fn queue(&self) -> Result<Arc<dyn Queue>> {

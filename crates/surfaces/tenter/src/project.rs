@@ -1,6 +1,7 @@
 //! A project on disk: `tenter.toml`, and beside it `.tenter/` with the owner's secrets.
 
 use std::{
+    collections::BTreeMap,
     fs::{self, File},
     io::{self, ErrorKind, Write},
     os::unix::fs::OpenOptionsExt,
@@ -11,11 +12,13 @@ use std::{
 use tenter_core::{Error, ErrorName, Result, declaration::Declaration};
 use tenter_notices::FileWatch;
 use tenter_objects::{Directory, FileLocks};
-use tenter_store::Environment;
+use tenter_store::{Environment, Removals};
 use tenter_token::{Issuer, TrustedIssuers};
+use twox_hash::XxHash3_128;
 
 use crate::{
     Store,
+    audit::DailyFiles,
     store::{Home, environment},
     system::System,
 };
@@ -23,6 +26,9 @@ use crate::{
 const DECLARATION: &str = "tenter.toml";
 const PRIVATE_FOLDER: &str = ".tenter";
 const DEFAULT_STORE: &str = ".tenter/store";
+const AUDIT: &str = ".tenter/audit";
+/// A hash of the policies that this project last applied.
+const APPLIED: &str = ".tenter/applied";
 const ISSUER_KEY: &str = ".tenter/issuer.key";
 const OWNER_TOKEN: &str = ".tenter/owner.token";
 
@@ -53,7 +59,62 @@ pub fn open(path: impl AsRef<Path>) -> Result<Store> {
     let directory = start.ancestors().find(|folder| folder.join(DECLARATION).is_file());
     let project = Project::read(directory.ok_or_else(|| absent(&start))?)?;
     let versions = tenter_store::Store::open(project.env.clone())?;
-    Ok(project.into_store(versions))
+    apply_if_edited(project.into_store(versions))
+}
+
+/// In the owner's project an edited policy takes effect unasked. Removing one waits for `apply`,
+/// so that checking out an old `tenter.toml` exposes nothing.
+fn apply_if_edited(store: Store) -> Result<Store> {
+    let Some(stamp_path) = store.directory().map(|directory| directory.join(APPLIED)) else {
+        return Ok(store);
+    };
+    let declared = store.declared.protections();
+    let stamp = |declared: &BTreeMap<_, _>| {
+        format!(
+            "{:032x}\n",
+            XxHash3_128::oneshot(
+                serde_json::json!([&store.location, declared]).to_string().as_bytes()
+            )
+        )
+    };
+    let last = optional(fs::read_to_string(&stamp_path), &stamp_path)?
+        .unwrap_or_else(|| stamp(&BTreeMap::new()));
+    if last != stamp(&declared)
+        && let Ok(owner) = store.owner()
+    {
+        let _turn = lock(&stamp_path.with_file_name(""))?;
+        store.versions.apply(&owner, &declared, Removals::Kept)?;
+        write_whole(&stamp_path, &stamp(&declared), 0o666)?;
+    }
+    Ok(store)
+}
+
+fn lock(folder: &Path) -> Result<File> {
+    let locked = fs::create_dir_all(folder)
+        .and_then(|()| File::open(folder))
+        .and_then(|lock| lock.lock().map(|()| lock));
+    locked.map_err(|cause| Error::from_io(&cause, folder.display()))
+}
+
+pub(crate) fn issuer(directory: &Path) -> Result<Issuer> {
+    let path = directory.join(ISSUER_KEY);
+    let secret = fs::read_to_string(&path).map_err(|cause| {
+        Error::from_io(&cause, path.display()).with_hint(
+            "tokens are signed in the project that has the key; `tenter token narrow` needs none",
+        )
+    })?;
+    Issuer::from_secret(&secret)
+}
+
+/// Makes `issuer` the project's own.
+pub(crate) fn adopt(directory: &Path, issuer: &Issuer) -> Result<()> {
+    let _turn = lock(&directory.join(PRIVATE_FOLDER))?;
+    write_whole(
+        &directory.join(OWNER_TOKEN),
+        &format!("{}\n", issuer.mint_owner(&System)?),
+        0o600,
+    )?;
+    write_whole(&directory.join(ISSUER_KEY), &format!("{}\n", issuer.secret()), 0o600)
 }
 
 /// Makes a project in `path` and opens it. Whatever is already there is kept.
@@ -63,12 +124,9 @@ pub fn init(path: impl AsRef<Path>) -> Result<Store> {
     let path = path.as_ref();
     let private = path.join(PRIVATE_FOLDER);
     // Several jobs may start at once, and must end up with one key.
-    let locked =
-        fs::create_dir_all(&private).and_then(|()| File::open(&private)).and_then(|lock| {
-            lock.lock()?;
-            Ok((lock, fs::canonicalize(path)?))
-        });
-    let (_lock, directory) = locked.map_err(|cause| Error::from_io(&cause, private.display()))?;
+    let turn = lock(&private)?;
+    let directory =
+        fs::canonicalize(path).map_err(|cause| Error::from_io(&cause, path.display()))?;
     for (name, text) in [(".tenter/.gitignore", "*\n"), (DECLARATION, TEMPLATE)] {
         if !directory.join(name).exists() {
             write_whole(&directory.join(name), text, 0o666)?;
@@ -81,6 +139,7 @@ pub fn init(path: impl AsRef<Path>) -> Result<Store> {
     let mut issuer = secret.as_deref().map(Issuer::from_secret).transpose()?;
     let versions = match tenter_store::Store::open(project.env.clone()) {
         Err(error) if error.name() == ErrorName::StoreAbsent => {
+            let _ = fs::remove_file(directory.join(APPLIED));
             let issuer = issuer.insert(
                 secret.as_deref().map_or_else(|| new_issuer(&key_path), Issuer::from_secret)?,
             );
@@ -98,7 +157,8 @@ pub fn init(path: impl AsRef<Path>) -> Result<Store> {
             write_whole(&directory.join(OWNER_TOKEN), &format!("{token}\n"), 0o600)?;
         }
     }
-    Ok(store)
+    drop(turn);
+    apply_if_edited(store)
 }
 
 /// The key is on disk before any store trusts it.
@@ -131,7 +191,8 @@ impl Project {
         let location =
             directory.join(store_path(declared.store.url.as_deref().unwrap_or(DEFAULT_STORE))?);
         let objects = Arc::new(Directory::new(&location, declared.store.durability));
-        let env = environment(objects, Arc::new(FileLocks::new(&location)), &declared);
+        let mut env = environment(objects, Arc::new(FileLocks::new(&location)), &declared);
+        env.audit = Some(Arc::new(DailyFiles(directory.join(AUDIT))));
         Ok(Self { directory: directory.to_owned(), declared, location, env })
     }
 

@@ -2,12 +2,10 @@
 
 use std::{io::Read, path::Path};
 
-use tenter_core::{
-    Dependency, Result, Timestamp, declaration::SchemaRule, history::revision_of_version,
-};
+use tenter_core::{Dependency, ErrorName, Result, Timestamp, Veil, history::revision_of_version};
 use tenter_decode::{Input, ReadOptions, Source};
-use tenter_layout::{Attempt, Commit, Provenance, Rows, Versions};
-use tenter_token::Admission;
+use tenter_layout::{Attempt, Commit, Provenance, Rows, Versions, schema::plain_schema};
+use tenter_token::{Action, Admission};
 
 use crate::{Store, land::unknown_types};
 
@@ -55,6 +53,11 @@ impl FileInput {
         Ok(Self(if path.is_file() { Input::Path(path.to_owned()) } else { Input::Opened(source) }))
     }
 
+    /// Takes the whole of a file that is open. Errors call it `name`.
+    pub fn from_file(name: &str, file: std::fs::File) -> Result<Self> {
+        Source::of_file(name, file).map(Input::Opened).map(Self)
+    }
+
     /// Reads a stream to its end, into a temporary file. Errors call it `name`.
     pub fn from_reader(name: &str, reader: impl Read) -> Result<Self> {
         Source::stream(name, reader).map(Input::Opened).map(Self)
@@ -82,7 +85,7 @@ impl Store {
     ) -> Result<Commit> {
         let mut attempt = self.begin(admission, id, lineage)?;
         attempt.write(rows.into())?;
-        self.commit(attempt)
+        self.commit(admission, attempt)
     }
 
     /// [`Store::publish`] for a file. Text takes its types from the dataset, once it has a schema.
@@ -96,18 +99,11 @@ impl Store {
     ) -> Result<FileCommit> {
         let options = &self.reading(&self.id(admission, &id)?, options)?;
         let mut attempt = self.begin(admission, id, lineage)?;
-        let fixed = attempt
-            .head()
-            .filter(|head| self.declared.schema_rule(&head.data_id) != SchemaRule::Free);
-        let fixed = fixed.map(|head| self.versions.open(admission, head)).transpose()?;
-        let decoded = tenter_decode::decode(
-            file.0.open()?,
-            options,
-            fixed.as_ref().map(|head| &**head.plain_schema()),
-        )?;
+        let fixed = attempt.fixed_schema()?.map(|fixed| plain_schema(&fixed)).transpose()?;
+        let decoded = tenter_decode::decode(file.0.open()?, options, fixed.as_deref())?;
         let notes = [decoded.notes, unknown_types(options, &decoded.rows)].concat();
         attempt.write(decoded.rows)?;
-        Ok(FileCommit { commit: self.commit(attempt)?, notes })
+        Ok(FileCommit { commit: self.commit(admission, attempt)?, notes })
     }
 
     /// Records that the current version of `id` stands for these inputs. It writes no data.
@@ -117,7 +113,7 @@ impl Store {
         id: impl AsRef<str>,
         lineage: Lineage,
     ) -> Result<Commit> {
-        self.commit(self.begin(admission, id, lineage)?)
+        self.commit(admission, self.begin(admission, id, lineage)?)
     }
 
     /// Publishes an earlier version's rows again, with the inputs that they stood for.
@@ -128,20 +124,43 @@ impl Store {
         version: u64,
     ) -> Result<Commit> {
         let id = self.id(admission, id)?;
+        admission.require(Action::Write, &id)?;
         let earlier = revision_of_version(&*self.versions, &id, version)?;
+        let inputs: Vec<_> =
+            earlier.dependencies.iter().map(|input| input.data_id.clone()).collect();
+        let veil = self.veil(admission, &inputs)?;
+        if !inputs.iter().all(|input| veil.shows(input)) {
+            return Err(ErrorName::AccessDenied.with(format!(
+                "version {version} of {id} has an input that the token cannot read"
+            )));
+        }
         let lineage = Lineage::new().inputs(earlier.dependencies.clone()).self_predecessor(version);
         let mut attempt = self.begin(admission, id, lineage)?;
         attempt.reuse(&earlier)?;
-        self.commit(attempt)
+        self.commit(admission, attempt)
     }
 
-    fn commit(&self, attempt: Box<dyn Attempt + '_>) -> Result<Commit> {
-        self.announced(attempt.commit())
+    fn commit(&self, admission: &Admission, attempt: Box<dyn Attempt + '_>) -> Result<Commit> {
+        self.announced(admission, attempt.commit())
     }
 
     /// The notice goes only after the commit. Neither notifier here can fail to send.
-    pub(crate) fn announced(&self, commit: Result<Commit>) -> Result<Commit> {
-        commit.inspect(|commit| drop(self.notifier.send(&commit.revision)))
+    pub(crate) fn announced(
+        &self,
+        admission: &Admission,
+        commit: Result<Commit>,
+    ) -> Result<Commit> {
+        let Commit { revision, kind, .. } = commit?;
+        let _ = self.notifier.send(&revision);
+        // The commit stands even if the token has just run out.
+        let inputs: Vec<_> =
+            revision.dependencies.iter().map(|input| input.data_id.clone()).collect();
+        let veil = if inputs.is_empty() {
+            Veil::lifted()
+        } else {
+            self.veil(admission, &inputs).unwrap_or_default()
+        };
+        Ok(Commit::new(veil.revision(&revision), kind))
     }
 
     fn begin(

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tenter_core::{
-    DataId, ErrorName, Result, Revision, Timestamp,
+    DataId, Error, ErrorName, Receipt, Result, Revision, Timestamp, Veil,
     history::{History, revision_as_of, revision_of_version},
 };
 use tenter_layout::{Rows, Scan, StoredVersion, Versions};
@@ -43,15 +43,25 @@ impl Store {
         id: impl AsRef<str>,
         pick: Pick,
     ) -> Result<Option<Loaded>> {
-        let load = |revision: Arc<Revision>| {
-            Ok(Loaded { rows: self.rows(admission, &revision)?, revision })
-        };
-        self.pick(&self.id(admission, id)?, pick)?.map(load).transpose()
+        let id = self.reader_ids(admission, "load", &[id])?.remove(0);
+        let picked = self
+            .veil(admission, std::slice::from_ref(&id))
+            .and_then(|veil| self.pick(&veil, &id, pick));
+        if let Err(name) = picked
+            .as_ref()
+            .map_err(Error::name)
+            .and_then(|found| found.as_ref().ok_or(ErrorName::DatasetNotFound))
+        {
+            self.versions.audit(admission, "load", vec![id])?.read.outcome = name.as_str();
+        }
+        picked?
+            .map(|revision| Ok(Loaded { rows: self.rows(admission, &revision)?, revision }))
+            .transpose()
     }
 
-    /// The rows that a revision carries, such as one from a [`Cut`](crate::Cut).
+    /// The rows that a revision carries, such as one from a [`Cut`](crate::Cut), under today's policy.
     pub fn rows(&self, admission: &Admission, revision: &Revision) -> Result<Rows> {
-        self.versions.open(admission, revision)?.rows()
+        self.versions.read(admission, "load", revision)
     }
 
     /// The revision that `pick` names. Unlike [`Store::load`], this says why when there is none.
@@ -62,9 +72,12 @@ impl Store {
         pick: Pick,
     ) -> Result<Arc<Revision>> {
         let id = self.id(admission, id)?;
-        match self.pick(&id, pick) {
+        let veil = self.veil(admission, std::slice::from_ref(&id))?;
+        match self.pick(&veil, &id, pick) {
             Ok(Some(revision)) => Ok(revision),
-            _ if self.versions.head(&id)?.is_none() => Err(self.not_found(&id)),
+            _ if self.history_of(&veil, &id).head(&id)?.is_none() => {
+                Err(self.not_found(admission, &id))
+            }
             Ok(None) => {
                 let first = self.versions.revision(&id, 1)?.as_of;
                 Err(ErrorName::VersionNotFound
@@ -74,20 +87,32 @@ impl Store {
         }
     }
 
-    /// The paths of a version's parts, in order, for other tools to read. Those of a landed dataset
-    /// have the injected columns and, under a key, rows that have since been replaced or removed.
+    /// The paths of a version's parts, in order, for other tools to read. It needs an admin token.
+    ///
+    /// Those of a landed dataset have the injected columns and, under a key, rows that have since
+    /// been replaced or removed.
     pub fn files(
         &self,
         admission: &Admission,
         id: impl AsRef<str>,
         pick: Pick,
     ) -> Result<Vec<String>> {
-        let version = self.open(admission, id, pick)?;
-        version
-            .parts(&Scan::EVERY_RUN)?
-            .iter()
-            .map(|part| part.check_present().map(|()| part.location()))
-            .collect()
+        let ids = self.reader_ids(admission, "files", &[&id])?;
+        let mut audited = self.versions.audit(admission, "files", ids)?;
+        let revision = audited.note(
+            admission.require_admin("`files`").and_then(|()| self.revision(admission, id, pick)),
+        )?;
+        audited.read.receipt = Some(Receipt::new(true, [&*revision]));
+        let parts = audited.note(
+            self.versions
+                .open(admission, &revision)
+                .and_then(|version| version.parts(&Scan::EVERY_RUN)),
+        )?;
+        let paths = audited.note(
+            parts.iter().map(|part| part.check_present().map(|()| part.location())).collect(),
+        )?;
+        audited.succeed();
+        Ok(paths)
     }
 
     /// The columns of which a reader gets each value's newest row. Only a landed dataset has any.
@@ -108,8 +133,28 @@ impl Store {
         old: u64,
         new: u64,
     ) -> Result<Difference> {
+        let ids = self.reader_ids(admission, "diff", &[&id])?;
+        let mut audited = self.versions.audit(admission, "diff", ids)?;
+        audited.read.statement = Some(format!("{old}..{new}"));
         let open = |version| self.open(admission, &id, Pick::Version(version));
-        self.engine().diff(open(old)?, open(new)?)
+        let mut difference =
+            audited.note(open(old).and_then(|old| self.engine().diff(old, open(new)?)))?;
+        difference.rows = difference.rows.audited(audited);
+        Ok(difference)
+    }
+
+    /// [`Store::ids`] for a read, which is recorded if its token has expired or been revoked.
+    pub(crate) fn reader_ids(
+        &self,
+        admission: &Admission,
+        action: &'static str,
+        names: &[impl AsRef<str>],
+    ) -> Result<Vec<DataId>> {
+        if let Err(error) = self.versions.check(admission) {
+            let named = names.iter().filter_map(|name| DataId::new(name).ok()).collect();
+            return self.versions.audit(admission, action, named)?.note(Err(error));
+        }
+        self.ids(admission, names)
     }
 
     fn open(
@@ -121,11 +166,13 @@ impl Store {
         self.versions.open(admission, &*self.revision(admission, id, pick)?)
     }
 
-    fn pick(&self, id: &DataId, pick: Pick) -> Result<Option<Arc<Revision>>> {
-        match pick {
-            Pick::Latest => self.versions.head(id),
-            Pick::AsOf(time) => revision_as_of(&*self.versions, id, time),
-            Pick::Version(version) => revision_of_version(&*self.versions, id, version).map(Some),
-        }
+    fn pick(&self, veil: &Veil, id: &DataId, pick: Pick) -> Result<Option<Arc<Revision>>> {
+        let history = self.history_of(veil, id);
+        let picked = match pick {
+            Pick::Latest => history.head(id),
+            Pick::AsOf(time) => revision_as_of(history, id, time),
+            Pick::Version(version) => revision_of_version(history, id, version).map(Some),
+        };
+        Ok(picked?.map(|revision| veil.revision(&revision)))
     }
 }

@@ -6,7 +6,7 @@ use tenter_core::{
     DataId, ErrorName, Result,
     declaration::{Declaration, Kept, SchemaRule},
 };
-use tenter_layout::{Rules, StoredVersion, landed::LandingRules};
+use tenter_layout::{Rules, Screen, ScreenRequest, StoredVersion, landed::LandingRules};
 
 use crate::store::engine;
 
@@ -21,6 +21,14 @@ impl Rules for DeclaredRules {
         let declared = self.0.datasets.get(candidate.data_id());
         declared
             .map_or(Ok(()), |declared| engine(&self.0).check(&declared.checks, candidate, added))
+    }
+
+    fn screen(&self, request: &ScreenRequest<'_>) -> Result<Arc<dyn Screen>> {
+        tenter_sql::compile_policy(request)
+    }
+
+    fn declares_policy(&self, id: &DataId) -> bool {
+        self.0.datasets.get(id).is_some_and(|declared| declared.policy.is_some())
     }
 
     fn allow_publishing(&self, id: &DataId) -> Result<()> {

@@ -30,7 +30,7 @@ pub enum Health {
     Outdated,
     /// It is declared, and has no version.
     Unbuilt,
-    /// Its last run on this machine failed, or its definition is invalid.
+    /// Its last run on this machine failed, or its definition or its policy is invalid.
     Failed,
     /// Its head, or the data that its head names, is missing or damaged.
     Corrupt,
@@ -72,9 +72,8 @@ struct Failure {
 impl Store {
     /// The state of every stored or declared dataset, sorted by id.
     pub fn status(&self, admission: &Admission) -> Result<Vec<DatasetStatus>> {
-        self.versions.check(admission)?;
-        let derivations = self.derivations();
-        let compiled = derivations.values().flatten();
+        let ((ids, veil), derivations) = (self.visible_ids(admission)?, self.derivations());
+        let compiled = derivations.values().flatten().filter(|derived| veil.shows(&derived.id));
         dependency_order(
             &compiled.map(|derived| (derived.id.clone(), derived.inputs.clone())).collect(),
         )?;
@@ -85,7 +84,7 @@ impl Store {
             journals: self.existing_journals()?,
         };
         let mut statuses = Vec::new();
-        for id in self.known_ids()? {
+        for id in ids {
             let mut status = DatasetStatus {
                 data_id: id,
                 state: Health::Current,
@@ -100,6 +99,13 @@ impl Store {
                         (Health::Corrupt, true, Some(error));
                 }
                 assessed => assessed?,
+            }
+            if !veil.is_lifted {
+                // A failure can quote any row, or name any input.
+                status.error = status
+                    .error
+                    .map(|error| error.name().with("an admin token is shown the details"));
+                status.lags = veil.lags(status.lags);
             }
             // A folder with no revision is what a first writer left when it died.
             if status.state != Health::Unbuilt
@@ -127,7 +133,12 @@ impl Store {
         let is_overdue = |since| max_lag.map(|allowed| now().since(since) > allowed);
         let behind_since = status.lags.iter().map(|lag| lag.since).min();
         let failure = definitions.failure(id, head.as_ref().map(|head| head.revision))?;
-        let derived = definitions.derivations.get(id);
+        let closure =
+            || if admission.is_admin() { self.versions.closure(admission, id) } else { Ok(None) };
+        let broken =
+            closure().ok().flatten().filter(|error| error.name() == ErrorName::PolicyInvalid);
+        let (failure, derived) =
+            (failure.or(broken.map(|error| (error, None))), definitions.derivations.get(id));
         (status.state, status.since) = match (failure, derived, &head, behind_since) {
             (Some((error, since)), ..) => {
                 status.error = Some(error);

@@ -8,13 +8,14 @@ use std::{
 };
 
 use tenter_core::{
-    DataId, Error, ErrorName, Result,
-    declaration::{Compression, Declaration, PartFormat},
+    DataId, Error, ErrorName, Result, Veil,
+    declaration::{Compression, Declaration, PartFormat, ServeSettings},
     follow::Notifier,
+    history::{History, NoHistory},
     ports::{Locks, Objects},
     text::nearest,
 };
-use tenter_layout::PartSettings;
+use tenter_layout::{PartSettings, Versions};
 use tenter_notices::MemoryNotices;
 use tenter_objects::{Memory, MemoryLocks};
 use tenter_sql::Engine;
@@ -42,7 +43,7 @@ pub struct Store {
 #[derive(Clone)]
 pub(crate) enum Home {
     Project(PathBuf),
-    Memory { owner: Admission },
+    Memory { owner: Admission, key: Arc<str> },
 }
 
 impl Store {
@@ -62,7 +63,10 @@ impl Store {
         let versions =
             tenter_store::Store::create(env, &TrustedIssuers::only(issuer.public_key()))?;
         Ok(Self {
-            home: Home::Memory { owner: versions.admit(&issuer.mint_owner(&System)?)? },
+            home: Home::Memory {
+                owner: versions.admit(&issuer.mint_owner(&System)?)?,
+                key: issuer.secret().into(),
+            },
             versions: Arc::new(versions),
             declared,
             notifier: Arc::new(MemoryNotices::default()),
@@ -75,12 +79,31 @@ impl Store {
         self.versions.admit(token)
     }
 
+    /// [`Store::admit`], with a refusal going into the audit log.
+    #[doc(hidden)]
+    pub fn admit_audited(&self, token: &str) -> Result<Admission> {
+        self.admit(token).inspect_err(|error| self.versions.audit_refusal(error))
+    }
+
+    #[doc(hidden)]
+    pub fn serve_settings(&self) -> &ServeSettings {
+        &self.declared.serve
+    }
+
     /// Verifies the owner's token, which [`init`](crate::init) wrote into the project.
     pub fn owner(&self) -> Result<Admission> {
         match &self.home {
             Home::Project(directory) => self.admit(&project::owner_token(directory)?),
-            Home::Memory { owner } => Ok(owner.clone()),
+            Home::Memory { owner, .. } => Ok(owner.clone()),
         }
+    }
+
+    #[doc(hidden)]
+    pub fn owner_token(&self) -> Result<String> {
+        self.directory().map_or_else(
+            || Err(ErrorName::TokenAbsent.with("a memory store keeps no token")),
+            project::owner_token,
+        )
     }
 
     /// The directory that holds `tenter.toml`. A memory store has none.
@@ -121,14 +144,33 @@ impl Store {
         Ok(ids)
     }
 
-    pub(crate) fn not_found(&self, id: &DataId) -> Error {
-        if self.declared.is_run(id) {
+    pub(crate) fn veil(&self, admission: &Admission, roots: &[DataId]) -> Result<Veil> {
+        self.versions.veil(admission, roots)
+    }
+
+    /// The history in which to look for `id`: none, if it is hidden.
+    pub(crate) fn history_of(&self, veil: &Veil, id: &DataId) -> &dyn History {
+        if veil.shows(id) { &*self.versions } else { &NoHistory }
+    }
+
+    /// Every stored or declared id that the caller may read, sorted.
+    pub(crate) fn visible_ids(&self, admission: &Admission) -> Result<(Vec<DataId>, Veil)> {
+        self.versions.check(admission)?;
+        let mut ids = self.known_ids()?;
+        let veil = self.veil(admission, &ids)?;
+        ids.retain(|id| veil.shows(id));
+        Ok((ids, veil))
+    }
+
+    pub(crate) fn not_found(&self, admission: &Admission, id: &DataId) -> Error {
+        let visible = self.visible_ids(admission).map(|(ids, _)| ids).unwrap_or_default();
+        if self.declared.is_run(id) && visible.contains(id) {
             let error = ErrorName::DatasetNotFound
                 .with(format!("{id} is declared, and has not been built"));
             return error.with_hint("run `tenter run --once`");
         }
-        let error = ErrorName::DatasetNotFound.with(format!("no dataset is named {id}"));
-        let others = self.known_ids().unwrap_or_default().into_iter().filter(|other| other != id);
+        let (error, others) =
+            (tenter_store::not_found(id), visible.into_iter().filter(|other| other != id));
         match nearest(id.as_str(), others) {
             Some((other, likeness)) if likeness >= SUGGESTION_LIKENESS => {
                 let quoting = if other.as_str().contains('.') {
@@ -158,6 +200,7 @@ pub(crate) fn environment(
     Environment {
         objects,
         locks,
+        audit: None,
         lock_patience: LOCK_PATIENCE,
         prefix: String::new(),
         clock: Arc::new(System),

@@ -144,8 +144,9 @@ impl<'a> ColumnBuilder<'a> {
             self.push_null();
             return Some(());
         }
-        let Reading { data_type, inferred, decimal, date_order, .. } = self.reading;
-        let number = || Number::parse(cell, *decimal);
+        let Reading { data_type, inferred, decimal, knows_decimal, date_order, .. } = self.reading;
+        let number =
+            || Number::parse(cell, *decimal).filter(|number| *knows_decimal || !number.is_grouped);
         match &mut self.values {
             Values::Text(values) => values.append_value(cell),
             Values::Integers { values, least, most } => {

@@ -31,7 +31,12 @@ pub(crate) fn looks_like_data(cell: &str) -> bool {
     [DecimalMark::Point, DecimalMark::Comma]
         .iter()
         .any(|&mark| number::Number::parse(cell, mark).is_some_and(|number| !number.is_special))
-        || [DateOrder::DayFirst, DateOrder::MonthFirst]
-            .iter()
-            .any(|&order| moment::Moment::parse(cell, order).is_some())
+        || is_date(cell)
+}
+
+/// Whether text is a date, or a date and a time, in any spelling that is read as one.
+pub fn is_date(text: &str) -> bool {
+    [DateOrder::DayFirst, DateOrder::MonthFirst]
+        .iter()
+        .any(|&order| moment::Moment::parse(text, order).is_some())
 }

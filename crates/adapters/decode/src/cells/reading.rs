@@ -25,6 +25,8 @@ pub(crate) struct Reading {
     /// The type that the file alone suggests.
     pub(crate) inferred: DataType,
     pub(super) decimal: DecimalMark,
+    /// If not, `decimal` is a guess, and 1,500 cannot be read by it.
+    pub(super) knows_decimal: bool,
     pub(super) date_order: DateOrder,
     has_values: bool,
     is_text_by_inference: bool,
@@ -103,6 +105,7 @@ impl Conventions {
             data_type: known.unwrap_or(&inferred).clone(),
             inferred,
             decimal: decimal.or(self.decimal).unwrap_or_default(),
+            knows_decimal: decimal.or(self.decimal).is_some(),
             date_order: date_order.or(self.date_order).unwrap_or_default(),
             has_values: seen.has_values,
             is_text_by_inference,
@@ -170,6 +173,7 @@ impl Reading {
             data_type: DataType::Utf8,
             inferred: DataType::Utf8,
             decimal: DecimalMark::default(),
+            knows_decimal: false,
             date_order: DateOrder::default(),
             has_values: true,
             is_text_by_inference: false,
@@ -185,6 +189,14 @@ impl Reading {
             return Some(format!(
                 "column {name:?} is text, because line {line} has {}",
                 excerpt(cell)
+            ));
+        }
+        if matches!(
+            (&self.data_type, &self.inferred),
+            (DataType::Timestamp(_, Some(_)), DataType::Timestamp(_, None) | DataType::Date32)
+        ) {
+            return Some(format!(
+                "column {name:?} has times with no zone, which are taken for UTC"
             ));
         }
         let has_commas = self.decimal == DecimalMark::Comma && self.inferred.is_numeric();

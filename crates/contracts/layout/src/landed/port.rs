@@ -24,7 +24,13 @@ pub trait Landings: Versions {
     fn position(&self, admission: &Admission, id: &DataId) -> Result<(Option<Position>, bool)>;
 
     /// The types that a new run must have, as parts hold them. They are free while it holds no run.
-    fn columns(&self, admission: &Admission, id: &DataId) -> Result<Option<SchemaRef>>;
+    /// A run that `deletes` may have anything outside its key, so there it gets text.
+    fn columns(
+        &self,
+        admission: &Admission,
+        id: &DataId,
+        deletes: bool,
+    ) -> Result<Option<SchemaRef>>;
 }
 
 /// What a run says of itself, apart from its rows.

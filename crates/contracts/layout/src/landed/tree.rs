@@ -82,7 +82,7 @@ impl Tree {
     }
 
     /// The lowest and the highest `_commit_seq`.
-    pub(super) fn span(&self) -> Option<RangeInclusive<u64>> {
+    pub fn span(&self) -> Option<RangeInclusive<u64>> {
         Some(self.spans().next()?.0..=self.spans().next_back()?.1)
     }
 

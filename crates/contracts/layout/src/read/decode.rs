@@ -1,68 +1,101 @@
 //! Decodes some columns of a part, one row group at a time.
 
 use std::{
-    collections::HashSet,
+    collections::{BTreeMap, HashSet},
     io::{self, Read, Seek, SeekFrom},
     sync::Arc,
 };
 
-use arrow::{
-    array::RecordBatch,
-    datatypes::{Schema, SchemaRef},
-    ipc::reader::FileReader,
-};
+use arrow::{array::RecordBatch, datatypes::SchemaRef, error::ArrowError, ipc::reader::FileReader};
 use bytes::{Buf, Bytes};
 use parquet::{
     arrow::ProjectionMask,
     arrow::arrow_reader::{
-        ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
+        ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader,
+        ParquetRecordBatchReaderBuilder,
     },
     errors::ParquetError,
     file::reader::{ChunkReader, Length},
 };
 use tenter_core::{Result, declaration::PartFormat};
 
-use super::{Part, flatten};
-use crate::{Rows, parallel, schema::fit_batch};
+use super::{Part, Sieve, flatten};
+use crate::{parallel, schema::fit_batch};
 
-impl Part {
-    /// Its rows in `columns`, of which it may lack some or hold older forms.
-    pub(crate) fn rows(self: &Arc<Self>, columns: &SchemaRef) -> Rows {
-        let rows = match self.entry().format() {
-            PartFormat::Parquet => parquet(Arc::clone(self), columns),
-            PartFormat::Arrow => arrow(Arc::clone(self)),
-        };
-        let (part, wanted) = (Arc::clone(self), Arc::clone(columns));
-        let fit = move |batch: Result<RecordBatch>| {
-            fit_batch(&batch?, &wanted).map_err(|error| {
-                part.corrupt(format!("has other columns than its manifest: {}", error.message()))
-            })
-        };
-        match rows {
-            Ok(rows) => Rows::new(Arc::clone(columns), rows.map(fit)),
-            Err(error) => Rows::failing(columns, error),
-        }
+/// How to read a part, and what to make of each batch on the thread that decoded it.
+pub(super) struct Reading {
+    /// The part may lack some of them, or hold older forms.
+    pub(super) columns: SchemaRef,
+    /// Row groups in which one of these passes no row are skipped.
+    pub(super) sieves: Vec<Arc<dyn Sieve>>,
+    /// Given a batch, and the place of its first row in the part.
+    pub(super) finish: Box<dyn Fn(RecordBatch, usize) -> Result<RecordBatch> + Send + Sync>,
+}
+
+type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
+
+impl Reading {
+    fn finish(
+        &self,
+        part: &Part,
+        batch: Result<RecordBatch, ArrowError>,
+        before: &mut usize,
+    ) -> Result<RecordBatch> {
+        let batch = fit_batch(&batch.map_err(|cause| part.undecodable(cause))?, &self.columns)
+            .map_err(|_| part.corrupt("has other columns than its manifest"))?;
+        let first_row = std::mem::replace(before, *before + batch.num_rows());
+        (self.finish)(batch, first_row)
     }
 }
 
-fn parquet(part: Arc<Part>, columns: &Schema) -> Result<Rows> {
+impl Part {
+    /// All its rows, in `columns`.
+    pub(crate) fn rows(self: &Arc<Self>, columns: &SchemaRef) -> Batches {
+        self.decode(Reading {
+            columns: Arc::clone(columns),
+            sieves: Vec::new(),
+            finish: Box::new(|batch, _| Ok(batch)),
+        })
+    }
+
+    pub(super) fn decode(self: &Arc<Self>, reading: Reading) -> Batches {
+        let batches = match self.entry().format() {
+            PartFormat::Parquet => parquet(Arc::clone(self), reading),
+            PartFormat::Arrow => arrow(Arc::clone(self), reading),
+        };
+        batches.unwrap_or_else(|error| Box::new(std::iter::once(Err(error))))
+    }
+}
+
+fn parquet(part: Arc<Part>, reading: Reading) -> Result<Batches> {
     let metadata =
         ArrowReaderMetadata::try_new(part.parquet_metadata()?, ArrowReaderOptions::new())
             .map_err(|cause| part.undecodable(cause))?;
     let (held, wanted) = (
         metadata.schema(),
-        HashSet::<&String>::from_iter(columns.fields().iter().map(|field| field.name())),
+        HashSet::<&String>::from_iter(reading.columns.fields().iter().map(|field| field.name())),
     );
-    let places: Vec<usize> = (0..held.fields().len())
-        .filter(|&place| wanted.contains(held.field(place).name()))
-        .collect();
-    let schema = Arc::new(held.project(&places).map_err(|cause| part.undecodable(cause))?);
+    let places =
+        (0..held.fields().len()).filter(|&place| wanted.contains(held.field(place).name()));
     let mask = ProjectionMask::roots(metadata.parquet_schema(), places);
-    let groups = metadata.metadata().num_row_groups();
-    let wave = if groups > 1 { parallel::workers() } else { 1 };
-    let decoded =
-        parallel::map_stream(0..groups, wave, move |n| row_group(&part, &metadata, &mask, n));
-    Ok(Rows::new(schema, decoded.flat_map(flatten)))
+
+    let verdicts: Vec<_> = reading
+        .sieves
+        .iter()
+        .filter_map(|sieve| sieve.may_pass(metadata.metadata(), held))
+        .collect();
+    let (mut groups, mut before) = (Vec::new(), 0);
+    for (place, group) in metadata.metadata().row_groups().iter().enumerate() {
+        groups.extend(verdicts.iter().all(|may_pass| may_pass[place]).then_some((place, before)));
+        before += group.num_rows() as usize;
+    }
+    let wave = if groups.len() > 1 { parallel::workers() } else { 1 };
+    let decode = move |(place, mut before)| {
+        row_group(&part, &metadata, &mask, place)?
+            .map(|batch| reading.finish(&part, batch, &mut before))
+            .collect()
+    };
+    Ok(Box::new(parallel::map_stream(groups.into_iter(), wave, decode).flat_map(flatten)))
 }
 
 fn row_group(
@@ -70,54 +103,63 @@ fn row_group(
     metadata: &ArrowReaderMetadata,
     mask: &ProjectionMask,
     place: usize,
-) -> Result<Vec<RecordBatch>> {
+) -> Result<ParquetRecordBatchReader> {
     let group = metadata.metadata().row_group(place);
     let wanted = (0..group.num_columns()).filter(|&leaf| mask.leaf_included(leaf));
-    let ranges = wanted.map(|leaf| group.column(leaf).byte_range());
-    let start = ranges.clone().map(|(start, _)| start).min().unwrap_or(0);
-    let end = ranges.map(|(start, length)| start + length).max().unwrap_or(0);
-    let window =
-        Window { start, bytes: if start < end { part.read(start..end)? } else { Bytes::new() } };
-    let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(window, metadata.clone())
+    let ranges: Vec<_> = wanted
+        .map(|leaf| group.column(leaf).byte_range())
+        .map(|(start, length)| start..start + length)
+        .collect();
+    let chunks = ColumnChunks(
+        ranges.iter().map(|range| range.start).zip(part.read_many(&ranges)?).collect(),
+    );
+    ParquetRecordBatchReaderBuilder::new_with_metadata(chunks, metadata.clone())
         .with_row_groups(vec![place])
         .with_projection(mask.clone())
         .with_batch_size(group.num_rows().max(1) as usize)
         .build()
-        .map_err(|cause| part.undecodable(cause))?;
-    reader.map(|batch| batch.map_err(|cause| part.undecodable(cause))).collect()
+        .map_err(|cause| part.undecodable(cause))
 }
 
-/// One row group's bytes, addressed by their offsets in the file.
-struct Window {
-    start: u64,
-    bytes: Bytes,
-}
+/// Some columns of one row group, by their offsets in the file.
+struct ColumnChunks(BTreeMap<u64, Bytes>);
 
-impl Length for Window {
-    fn len(&self) -> u64 {
-        self.start + self.bytes.len() as u64
+impl ColumnChunks {
+    fn from(&self, offset: u64) -> Result<Bytes, ParquetError> {
+        let chunk = self
+            .0
+            .range(..=offset)
+            .next_back()
+            .filter(|(start, bytes)| offset - **start <= bytes.len() as u64);
+        let (start, bytes) =
+            chunk.ok_or_else(|| ParquetError::EOF("a page is outside its column".to_owned()))?;
+        Ok(bytes.slice((offset - start) as usize..))
     }
 }
 
-impl ChunkReader for Window {
+impl Length for ColumnChunks {
+    fn len(&self) -> u64 {
+        self.0.last_key_value().map_or(0, |(start, bytes)| start + bytes.len() as u64)
+    }
+}
+
+impl ChunkReader for ColumnChunks {
     type T = bytes::buf::Reader<Bytes>;
 
     fn get_read(&self, start: u64) -> Result<Self::T, ParquetError> {
-        self.get_bytes(start, self.len().saturating_sub(start) as usize).map(Buf::reader)
+        self.from(start).map(Buf::reader)
     }
 
     fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {
-        let before = || ParquetError::EOF("a page is outside its row group".to_owned());
-        self.bytes.get_bytes(start.checked_sub(self.start).ok_or_else(before)?, length)
+        self.from(start)?.get_bytes(0, length)
     }
 }
 
-fn arrow(part: Arc<Part>) -> Result<Rows> {
+fn arrow(part: Arc<Part>, reading: Reading) -> Result<Batches> {
     let reader = FileReader::try_new(PartCursor { part: Arc::clone(&part), offset: 0 }, None)
         .map_err(|cause| part.undecodable(cause))?;
-    let schema = reader.schema();
-    let batches = reader.map(move |batch| batch.map_err(|cause| part.undecodable(cause)));
-    Ok(Rows::new(schema, batches))
+    let mut before = 0;
+    Ok(Box::new(reader.map(move |batch| reading.finish(&part, batch, &mut before))))
 }
 
 struct PartCursor {

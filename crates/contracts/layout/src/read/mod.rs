@@ -4,19 +4,24 @@ mod decode;
 mod part;
 mod restore;
 mod scan;
+mod screen;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use arrow::{array::RecordBatch, datatypes::SchemaRef};
+use arrow::{
+    array::RecordBatch,
+    datatypes::{Schema, SchemaRef},
+};
 pub use part::Part;
 use restore::Restorer;
 pub use scan::Scan;
+pub use screen::{Screen, Sieve};
 use tenter_core::{DataId, Result};
 use tenter_token::Admission;
 
 use crate::{
     Contents, Rows, Size, ipc_text,
-    landed::{Folder, Landing},
+    landed::{Folder, Landing, stored_schema},
     schema::plain_schema,
 };
 
@@ -24,17 +29,20 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct StoredVersion(Arc<Opened>);
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Opened {
     data_id: DataId,
     folder: Folder,
     body: Body,
     declared: SchemaRef,
     plain: SchemaRef,
+    /// `plain`, whatever the screen shows.
+    stored: SchemaRef,
+    screen: Option<Arc<dyn Screen>>,
 }
 
 /// What a manifest of either kind holds.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Body {
     Published(Contents),
     Landed(Landing),
@@ -49,7 +57,42 @@ impl StoredVersion {
         };
         let declared = declared.map_err(|error| error.at(&data_id))?;
         let plain = plain_schema(&declared)?;
-        Ok(Self(Arc::new(Opened { data_id, folder, body, declared, plain })))
+        Ok(Self(Arc::new(Opened {
+            data_id,
+            folder,
+            body,
+            declared,
+            stored: Arc::clone(&plain),
+            plain,
+            screen: None,
+        })))
+    }
+
+    /// The same version behind a policy. It is read in plain types, since a schema's metadata and a
+    /// dictionary's values can tell of hidden rows.
+    #[must_use]
+    pub fn screened(self, screen: Arc<dyn Screen>) -> Self {
+        let opened = Arc::unwrap_or_clone(self.0);
+        let shown = Arc::new(Schema::new(&screen.shown().fields()[..opened.stored.fields().len()]));
+        Self(Arc::new(Opened {
+            declared: Arc::clone(&shown),
+            plain: shown,
+            screen: Some(screen),
+            ..opened
+        }))
+    }
+
+    pub fn screen(&self) -> Option<&Arc<dyn Screen>> {
+        self.0.screen.as_ref()
+    }
+
+    /// The plain columns, and after them the injected ones if it has any.
+    pub fn full_schema(&self) -> SchemaRef {
+        match (self.screen(), self.landing()) {
+            (Some(screen), _) => Arc::clone(screen.shown()),
+            (None, Some(_)) => stored_schema(&self.0.plain),
+            (None, None) => Arc::clone(&self.0.plain),
+        }
     }
 
     pub fn data_id(&self) -> &DataId {
@@ -71,8 +114,10 @@ impl StoredVersion {
         self.landing().map_or(&[], |landing| &landing.key)
     }
 
+    /// Nothing, behind a policy.
     pub fn size(&self) -> Size {
         match &self.0.body {
+            _ if self.screen().is_some() => Size::default(),
             Body::Published(contents) => Size::of(&contents.parts, contents.memory_bytes),
             Body::Landed(landing) => landing.tree.size(),
         }

@@ -3,17 +3,18 @@
 use std::{ops::RangeInclusive, sync::Arc};
 
 use arrow::{
-    array::{BooleanArray, RecordBatch},
+    array::{Array, BooleanArray, RecordBatch},
     buffer::BooleanBuffer,
-    compute::filter_record_batch,
-    datatypes::SchemaRef,
+    compute::{filter_record_batch, prep_null_mask_filter},
+    datatypes::{Schema, SchemaRef},
 };
-use tenter_core::Result;
+use tenter_core::{ErrorName, Result};
 
-use super::{Body, Part, StoredVersion};
+use super::{Body, Part, Screen, Sieve, StoredVersion, decode::Reading, screen::rebatched};
 use crate::{
-    Rows,
+    Rows, Stop,
     landed::keys::{Newest, key_schema},
+    schema::fit_batch,
 };
 
 /// What to read of a version.
@@ -22,13 +23,21 @@ pub struct Scan {
     pub columns: SchemaRef,
     /// Runs outside this are left out. They still replace and remove the rows of those inside.
     pub commit_seqs: RangeInclusive<u64>,
+    /// The reader's own filter. It sees hidden rows, so it must read no masked column and never fail.
+    pub sieve: Option<Arc<dyn Sieve>>,
+    pub stop: Stop,
 }
 
 impl Scan {
     pub const EVERY_RUN: RangeInclusive<u64> = 0..=u64::MAX;
 
     pub fn of(columns: &SchemaRef) -> Self {
-        Self { columns: Arc::clone(columns), commit_seqs: Self::EVERY_RUN }
+        Self {
+            columns: Arc::clone(columns),
+            commit_seqs: Self::EVERY_RUN,
+            sieve: None,
+            stop: Stop::default(),
+        }
     }
 }
 
@@ -38,6 +47,14 @@ type Chosen = (Arc<Part>, Option<BooleanBuffer>);
 impl StoredVersion {
     /// The parts that hold rows, in order. Under a key, some of those rows have been replaced.
     pub fn parts(&self, commit_seqs: &RangeInclusive<u64>) -> Result<Vec<Arc<Part>>> {
+        match self.screen() {
+            Some(_) => Err(ErrorName::AccessDenied
+                .with(format!("the parts of {} are behind its policy", self.data_id()))),
+            None => self.all_parts(commit_seqs),
+        }
+    }
+
+    fn all_parts(&self, commit_seqs: &RangeInclusive<u64>) -> Result<Vec<Arc<Part>>> {
         let entries = match &self.0.body {
             Body::Published(contents) => contents.parts.clone(),
             Body::Landed(landing) => {
@@ -64,10 +81,10 @@ impl StoredVersion {
 
     fn choose(&self, commit_seqs: &RangeInclusive<u64>) -> Result<Vec<Chosen>> {
         let Some(landing) = self.landing().filter(|landing| !landing.key.is_empty()) else {
-            return Ok(self.parts(commit_seqs)?.into_iter().map(|part| (part, None)).collect());
+            return Ok(self.all_parts(commit_seqs)?.into_iter().map(|part| (part, None)).collect());
         };
         let (folder, mut chosen) = (&self.0.folder, Vec::new());
-        let mut newest = Newest::new(key_schema(self.plain_schema(), &landing.key)?);
+        let mut newest = Newest::new(key_schema(&self.0.stored, &landing.key)?);
         for run in landing.tree.runs(&(*commit_seqs.start()..=u64::MAX), folder)?.into_iter().rev()
         {
             for entry in run.parts.into_iter().rev() {
@@ -87,6 +104,10 @@ impl StoredVersion {
 
     /// How many rows a reader gets. Under a key, finding that out reads the key's columns.
     pub fn row_count(&self) -> Result<u64> {
+        if self.screen().is_some() {
+            let nothing = Scan::of(&Arc::new(Schema::empty()));
+            return self.scan(nothing).map(|batch| Ok(batch?.num_rows() as u64)).sum();
+        }
         if self.key().is_empty() {
             return Ok(self.size().rows);
         }
@@ -94,30 +115,88 @@ impl StoredVersion {
         Ok(marks.map(|marks| marks.count_set_bits() as u64).sum())
     }
 
-    /// The current rows, oldest first. Nothing is read until the first of them is asked for.
-    pub fn scan(&self, Scan { columns, commit_seqs }: Scan) -> Rows {
-        let (version, schema) = (self.clone(), Arc::clone(&columns));
-        let start = move || match version.choose(&commit_seqs) {
+    /// The current rows that the screen admits, oldest first. Nothing is read until one is asked for.
+    pub fn scan(&self, scan: Scan) -> Rows {
+        let (version, schema, screen) =
+            (self.clone(), Arc::clone(&scan.columns), self.screen().cloned());
+        let start = move || match version.choose(&scan.commit_seqs) {
             Ok(chosen) => {
-                let schema = Arc::clone(&columns);
+                let plan = Arc::new(Plan::new(scan, screen));
                 Rows::new(
-                    schema,
-                    chosen.into_iter().flat_map(move |part| current_rows(part, &columns)),
+                    Arc::clone(&plan.scan.columns),
+                    chosen
+                        .into_iter()
+                        .flat_map(move |(part, marks)| part.decode(plan.reading(marks))),
                 )
             }
-            Err(error) => Rows::failing(&columns, error),
+            Err(error) => Rows::failing(&scan.columns, error),
         };
-        Rows::new(schema, std::iter::once_with(start).flatten())
+        let rows = Rows::new(schema, std::iter::once_with(start).flatten());
+        if self.screen().is_some() { rebatched(rows) } else { rows }
     }
 }
 
-fn current_rows((part, marks): Chosen, columns: &SchemaRef) -> Rows {
-    let (rows, mut before) = (part.rows(columns), 0);
-    let Some(marks) = marks else { return rows };
-    let mut keep = move |batch: RecordBatch| {
-        let is_current = BooleanArray::new(marks.slice(before, batch.num_rows()), None);
-        before += batch.num_rows();
-        filter_record_batch(&batch, &is_current).map_err(|cause| part.undecodable(cause))
-    };
-    Rows::new(Arc::clone(columns), rows.map(move |batch| batch.and_then(&mut keep)))
+/// What happens to each batch of a scan: its current rows, then those admitted, then the masks.
+struct Plan {
+    scan: Scan,
+    screen: Option<Arc<dyn Screen>>,
+    sieves: Vec<Arc<dyn Sieve>>,
+    /// What the scan's columns are made from, and those together with what the sieves read.
+    sources: SchemaRef,
+    read: SchemaRef,
+}
+
+impl Plan {
+    fn new(scan: Scan, screen: Option<Arc<dyn Screen>>) -> Self {
+        let sieves: Vec<_> =
+            screen.iter().filter_map(|screen| screen.rows()).chain(&scan.sieve).cloned().collect();
+        let sources = screen
+            .as_ref()
+            .map_or_else(|| Arc::clone(&scan.columns), |screen| screen.sources(&scan.columns));
+        let mut fields = sources.fields().to_vec();
+        for field in sieves.iter().flat_map(|sieve| sieve.columns().fields()) {
+            if !fields.iter().any(|other| other.name() == field.name()) {
+                fields.push(Arc::clone(field));
+            }
+        }
+        let read =
+            if sieves.is_empty() { Arc::clone(&sources) } else { Arc::new(Schema::new(fields)) };
+        Self { scan, screen, sieves, sources, read }
+    }
+
+    fn reading(self: &Arc<Self>, marks: Option<BooleanBuffer>) -> Reading {
+        let plan = Arc::clone(self);
+        let finish = move |batch: RecordBatch, first_row| {
+            let current = marks.as_ref().map(|marks| marks.slice(first_row, batch.num_rows()));
+            plan.finish(batch, current)
+        };
+        Reading {
+            columns: Arc::clone(&self.read),
+            sieves: self.sieves.clone(),
+            finish: Box::new(finish),
+        }
+    }
+
+    fn finish(&self, batch: RecordBatch, mut kept: Option<BooleanBuffer>) -> Result<RecordBatch> {
+        self.scan.stop.check()?;
+        let only = |batch: RecordBatch, kept: Option<BooleanBuffer>| match kept {
+            Some(kept) => filter_record_batch(&batch, &BooleanArray::new(kept, None))
+                .map_err(|cause| ErrorName::Internal.with(cause.to_string())),
+            None => Ok(batch),
+        };
+        // A policy is not asked about a row that has been replaced.
+        let batch = only(batch, kept.take())?;
+        for sieve in &self.sieves {
+            let passes = sieve.passes(&fit_batch(&batch, sieve.columns())?)?;
+            let passes =
+                if passes.null_count() > 0 { prep_null_mask_filter(&passes) } else { passes }
+                    .into_parts()
+                    .0;
+            kept = Some(kept.map_or_else(|| passes.clone(), |kept| &kept & &passes));
+        }
+        let batch = only(fit_batch(&batch, &self.sources)?, kept)?;
+        self.screen
+            .as_ref()
+            .map_or_else(|| Ok(batch.clone()), |screen| screen.mask(&batch, &self.scan.columns))
+    }
 }

@@ -30,6 +30,19 @@ pub fn grow(known: &Schema, given: &Schema) -> Result<SchemaRef> {
                 .with(format!("column {name:?} has the name of one that landing adds"))
                 .with_hint("rename the column, or leave it out"));
         }
+        let is_alike = |old: &&FieldRef| {
+            old.name().eq_ignore_ascii_case(name) && given.column_with_name(old.name()).is_none()
+        };
+        if known.column_with_name(name).is_none()
+            && let Some(old) = known.fields().iter().find(is_alike)
+        {
+            return Err(ErrorName::SchemaMismatch
+                .with(format!(
+                    "column {name:?} differs from the dataset's {:?} only in case",
+                    old.name()
+                ))
+                .with_hint("spell it as the dataset does"));
+        }
         if new.dict_is_ordered() == Some(true) {
             return Err(ErrorName::TypeUnsupported.with(format!(
                 "column {name:?} is an ordered categorical, and runs share no order"

@@ -59,22 +59,46 @@ pub(super) struct Roots {
     floors: BTreeMap<DataId, u64>,
     /// What this service publishes from its own subscriptions.
     own_outputs: Vec<DataId>,
+    config: FabricConfig,
 }
 
 impl Roots {
-    pub(super) fn of(fabric: &Fabric) -> Self {
+    /// One that is hidden from the run is left out, and so never ticks, as if it had no version.
+    pub(super) fn of(fabric: &Fabric, config: &FabricConfig) -> Result<Self> {
+        let mut ids: Vec<_> =
+            fabric.subscriptions.keys().chain(fabric.followed.keys()).cloned().collect();
+        let veil = config.store.veil(&config.admission, &ids)?;
+        ids.retain(|id| veil.shows(id));
         let is_ours = |(id, edge): &(DataId, Edge)| fabric.subscriptions.get(id) == Some(edge);
         let derived =
             fabric.publishers.iter().filter(|publisher| publisher.inputs.iter().any(is_ours));
-        Self {
-            ids: fabric.subscriptions.keys().chain(fabric.followed.keys()).cloned().collect(),
+        Ok(Self {
+            ids,
+            config: config.clone(),
             floors: fabric
                 .followed
                 .iter()
                 .filter_map(|(id, floor)| Some((id.clone(), (*floor)?)))
                 .collect(),
             own_outputs: derived.map(|publisher| publisher.id.clone()).collect(),
+        })
+    }
+
+    /// Takes out what the run may not know of.
+    fn veiled(&self, outcome: Result<Option<Update>>) -> Result<Option<Update>> {
+        if self.config.admission.is_admin() || outcome == Ok(None) {
+            return outcome;
         }
+        let veil = self.config.store.veil(&self.config.admission, &self.ids)?;
+        let veiled = |Update { forests, changed }| Update {
+            forests: forests.into_iter().map(|forest| veil.forest(forest)).collect(),
+            changed: changed
+                .iter()
+                .filter(|root| veil.shows(&root.data_id))
+                .map(|root| veil.revision(root))
+                .collect(),
+        };
+        outcome.map(|update| update.map(veiled)).map_err(|error| veil.error(error, &self.ids))
     }
 
     /// A run that starts again takes nothing older than its outputs have seen, or they would go
@@ -138,7 +162,8 @@ fn pass_on(tick: &mut Tick<'_>, reporter: &mut Reporter, outcome: Result<Option<
 }
 
 fn without_self_wait(roots: &Roots, outcome: Result<Option<Update>>) -> Result<Option<Update>> {
-    outcome?.map(|update| roots.check_no_self_wait(&update).map(|()| update)).transpose()
+    let checked = |update| roots.check_no_self_wait(&update).map(|()| update);
+    roots.veiled(outcome.and_then(|update| update.map(checked).transpose()))
 }
 
 pub(super) struct Replaying {
@@ -172,7 +197,7 @@ impl Node for Replaying {
             )
         };
         let replay = self.replay.get_or_insert_with(start);
-        pass_on(tick, &mut self.reporter, replay.advance());
+        pass_on(tick, &mut self.reporter, self.roots.veiled(replay.advance()));
         replay.next_time().into_iter().for_each(|time| tick.wake_at(time));
         self.reporter.send(tick, 1, || metrics(&replay.counters(), 0, 0));
         Ok(())

@@ -32,8 +32,8 @@ impl Load {
     }
 
     fn load(&self, revision: &Arc<Revision>, tick: &Tick<'_>) -> Result<Frame> {
-        let stored = self.config.store.open(&self.config.admission, revision)?;
-        Ok(tick.collect(stored.rows()?)?.delivered_as(revision))
+        let rows = self.config.store.read(&self.config.admission, "subscribe", revision)?;
+        Ok(tick.collect(rows)?.delivered_as(revision))
     }
 }
 

@@ -61,6 +61,7 @@ impl Rig {
         let (clock, entropy) = (Arc::new(Dial(1.into())), Arc::new(Dial::default()));
         let (objects, rules) = (Arc::new(Memory::default()), Arc::new(SchemaRule::Fixed));
         let env = Environment {
+            audit: None,
             locks: Arc::new(tenter_objects::MemoryLocks::default()),
             lock_patience: std::time::Duration::from_secs(30),
             objects,

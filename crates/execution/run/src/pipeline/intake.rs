@@ -71,7 +71,7 @@ impl Intake for Landing<'_> {
     }
 
     fn schema(&self) -> Result<Option<SchemaRef>> {
-        self.runner.store.columns(&self.runner.admission, self.id)
+        self.runner.store.columns(&self.runner.admission, self.id, false)
     }
 
     fn is_keyed(&self) -> bool {

@@ -74,7 +74,13 @@ impl Files {
         if glob.contains("://") || glob.starts_with('~') {
             return Err(invalid("`files` is a path with no `~`, or starts with s3://"));
         }
-        let pattern = Pattern::new(glob.trim_start_matches("./"))?;
+        // A file is known by its name, which must not hang on how the project's folder is spelled.
+        let inside = context
+            .secrets
+            .directory
+            .to_str()
+            .and_then(|project| glob.strip_prefix(project)?.strip_prefix('/'));
+        let pattern = Pattern::new(inside.unwrap_or(glob).trim_start_matches("./"))?;
         let place =
             local::Local { pattern, directory: context.secrets.directory, clock: context.clock };
         Ok(Self { glob: glob.to_owned(), place: Box::new(place), options: context.options })
@@ -117,8 +123,14 @@ impl Source for Files {
                 if error.message().contains(&file.name) { error } else { error.at(&file.name) }
             })?;
             decoded.notes.into_iter().for_each(|note| intake.note(note));
-            if landed.is_some() && !intake.is_keyed() {
-                intake.note(format!("{} has changed, and all its rows were added again; with a `key` they would replace the earlier ones", file.name));
+            if landed.is_some() {
+                let effect = match intake.is_keyed() {
+                    true => "its rows are now their keys' newest",
+                    false => {
+                        "all its rows were added again; with a `key` they would replace the earlier ones"
+                    }
+                };
+                intake.note(format!("{} has changed, and {effect}", file.name));
             }
         }
         Ok(())

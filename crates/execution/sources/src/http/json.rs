@@ -1,8 +1,8 @@
 //! Looks into a reply without rebuilding it, so that numbers keep their digits.
 
-use std::{cmp::Ordering, collections::HashMap};
+use std::collections::HashMap;
 
-use chrono::DateTime;
+use chrono::{DateTime, FixedOffset};
 use serde_json::value::RawValue;
 use tenter_core::{
     ErrorName, Result, Timestamp,
@@ -45,8 +45,12 @@ pub(super) fn scalar(value: &str) -> Option<String> {
     }
 }
 
-/// The array at `pointer`. With none, the reply is an array or JSON Lines, or one record alone.
-pub(super) fn records<'a>(body: &'a str, pointer: Option<&str>) -> Result<Vec<&'a str>> {
+/// The array at `pointer`. With none, the reply is an array or JSON Lines.
+pub(super) fn records<'a>(
+    body: &'a str,
+    pointer: Option<&str>,
+    is_lines: bool,
+) -> Result<Vec<&'a str>> {
     let values = serde_json::Deserializer::from_str(body)
         .into_iter::<&RawValue>()
         .map(|value| value.map(RawValue::get));
@@ -75,12 +79,9 @@ pub(super) fn records<'a>(body: &'a str, pointer: Option<&str>) -> Result<Vec<&'
         )))
     };
     match (pointer, &values[..]) {
-        (None, [only])
-            if members(only).is_some_and(|members| {
-                members.values().any(|value| holds_records(value.get()))
-            }) =>
-        {
-            absent("the answer is an object that has an array in it".to_owned())
+        // It may be a page with its records inside, or a refusal that came with a 200.
+        (None, [only]) if only.starts_with('{') && !is_lines => {
+            absent("the answer is one object, and not an array".to_owned())
         }
         (None | Some(""), [only]) => Ok(items(only).unwrap_or(values)),
         (None | Some(""), _) => Ok(values),
@@ -96,19 +97,38 @@ fn holds_records(value: &str) -> bool {
     value.strip_prefix('[').is_some_and(|inside| inside.trim_start().starts_with(['{', ']']))
 }
 
-/// As numbers if both are, as instants if both are, and otherwise by their bytes.
-pub(super) fn compare(a: &str, b: &str) -> Ordering {
-    fn both<T: PartialOrd>(
-        a: &str,
-        b: &str,
-        parse: impl Fn(&str) -> Option<T>,
-    ) -> Option<Ordering> {
-        parse(a)?.partial_cmp(&parse(b)?)
+/// A cursor's value, in the order that its server means.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Rank {
+    /// The bits of the nearest float, in order, and then the integer itself if it is one.
+    Number(i64, i128),
+    Instant(DateTime<FixedOffset>),
+    Text(String),
+}
+
+impl Rank {
+    /// `None` for a date whose text does not sort, such as 12/31/2025.
+    pub(super) fn of(value: &str) -> Option<Self> {
+        if let Some(number) = value.parse::<f64>().ok().filter(|number| number.is_finite()) {
+            let bits = (number + 0.0).to_bits() as i64;
+            return Some(Self::Number(
+                if bits < 0 { bits ^ i64::MAX } else { bits },
+                value.parse().unwrap_or(number as i128),
+            ));
+        }
+        let zoneless = || {
+            Some(
+                DateTime::from_timestamp_micros(value.parse::<Timestamp>().ok()?.micros())?
+                    .fixed_offset(),
+            )
+        };
+        match DateTime::parse_from_rfc3339(value)
+            .or_else(|_| DateTime::parse_from_rfc2822(value))
+            .ok()
+            .or_else(zoneless)
+        {
+            Some(instant) => Some(Self::Instant(instant)),
+            None => (!tenter_decode::is_date(value)).then(|| Self::Text(value.to_owned())),
+        }
     }
-    both(a, b, |text| text.parse::<i128>().ok())
-        .or_else(|| both(a, b, |text| text.parse::<f64>().ok().filter(|number| number.is_finite())))
-        .or_else(|| both(a, b, |text| DateTime::parse_from_rfc3339(text).ok()))
-        .or_else(|| both(a, b, |text| text.parse::<Timestamp>().ok()))
-        .or_else(|| both(a, b, |text| DateTime::parse_from_rfc2822(text).ok()))
-        .unwrap_or_else(|| a.cmp(b))
 }

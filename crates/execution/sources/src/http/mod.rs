@@ -1,10 +1,13 @@
 //! Records from a JSON API.
 
+mod held;
 mod json;
 mod paging;
 
 use std::{cmp::Ordering, time::Duration};
 
+use held::Held;
+use json::Rank;
 use paging::Pager;
 use serde_json::Value;
 use tenter_connector::{Intake, Source};
@@ -60,43 +63,62 @@ impl Http {
         request
     }
 
-    /// `None` for a record from before the watermark.
-    fn standing(&self, record: &str, sweep: &Sweep<'_>) -> Result<Option<Standing>> {
-        let Some(field) = &self.declared.cursor else { return Ok(Some(Standing::NO_CURSOR)) };
+    /// Gives a record to the sweep, unless it is from before the watermark.
+    fn push(
+        &self,
+        record: &str,
+        cursor: Option<(Rank, String)>,
+        sweep: &mut Sweep<'_>,
+    ) -> Result<()> {
+        let Some((rank, value)) = cursor else { return sweep.push(record, Standing::NO_CURSOR) };
+        let against = |other: &Value| Some(&rank).cmp(&other.as_str().and_then(Rank::of).as_ref());
+        let (since_start, rank) = (against(sweep.start()), against(sweep.top()));
+        if rank == Ordering::Less && self.is_sorted() && sweep.top() != sweep.start() {
+            return Err(ErrorName::CursorInvalid
+                .with("the records do not come in the cursor's order")
+                .with_hint("ask the server to sort them, oldest first, or remove `sorted`"));
+        }
+        match since_start {
+            Ordering::Less => Ok(()),
+            _ => sweep.push(
+                record,
+                Standing { is_at_start: since_start == Ordering::Equal, rank, value: value.into() },
+            ),
+        }
+    }
+
+    fn is_sorted(&self) -> bool {
+        self.declared.sorted == Some(true)
+    }
+
+    fn cursor_of(&self, record: &str, sweep: &Sweep<'_>) -> Result<Option<(Rank, String)>> {
+        let Some(field) = &self.declared.cursor else { return Ok(None) };
         let found = if field.starts_with('/') {
             json::at(record, field)
         } else {
             json::member(record, field)
         };
         let value = found.and_then(json::scalar).ok_or_else(|| sweep.no_value())?;
-        let against = |other: &Value| {
-            other.as_str().map_or(Ordering::Greater, |other| json::compare(&value, other))
-        };
-        let (since_start, rank) = (against(sweep.start()), against(sweep.top()));
-        if since_start == Ordering::Less && sweep.top() == sweep.start() {
-            return Ok(None);
-        }
-        if rank == Ordering::Less && self.declared.sorted == Some(true) {
-            return Err(ErrorName::CursorInvalid
-                .with(format!("the records do not come in the order of {field:?}"))
-                .with_hint("ask the server to sort them, oldest first, or remove `sorted`"));
-        }
-        Ok((since_start != Ordering::Less).then(|| Standing {
-            is_at_start: since_start == Ordering::Equal,
-            rank,
-            value: value.into(),
-        }))
+        let rank = Rank::of(&value).ok_or_else(|| {
+            ErrorName::CursorInvalid
+                .with(format!("the dates in {field:?} are not ISO 8601, so their order is unsure"))
+                .with_hint("name another `cursor`, or none")
+        })?;
+        Ok(Some((rank, value)))
     }
 
-    /// Pushes one page's records, and says whether `request` now asks for another.
+    /// Gives one page's records to `take`, and says whether `request` now asks for another.
     fn read_page(
         &self,
         request: &mut Request,
         pager: &mut Pager<'_>,
-        sweep: &mut Sweep<'_>,
         stop: &Stop,
+        take: impl FnMut(&str) -> Result<()>,
     ) -> Result<bool> {
         let response = self.client.send(request, stop)?;
+        if pager.is_past_the_end(&response) {
+            return Ok(false);
+        }
         if !response.status.is_success() {
             return Err(
                 ErrorName::SourceRefused.with(format!("the server answered {}", response.status))
@@ -109,39 +131,50 @@ impl Http {
         } else {
             Some(body.trim_start_matches('\u{feff}'))
         };
+        let kind = response
+            .headers
+            .get("content-type")
+            .and_then(|kind| kind.to_str().ok())
+            .unwrap_or_default();
+        let is_lines = kind.contains("ndjson") || kind.contains("jsonl");
         let records = body
-            .map(|body| json::records(body, self.declared.records.as_deref()))
+            .map(|body| json::records(body, self.declared.records.as_deref(), is_lines))
             .transpose()?
             .unwrap_or_default();
         let has_next =
             pager.advance(&mut request.url, &response, body.unwrap_or_default(), &records)?;
-        for record in records {
-            self.standing(record, sweep)?
-                .map(|standing| sweep.push(record, standing))
-                .transpose()?;
-        }
-        Ok(has_next)
+        records.into_iter().try_for_each(take).map(|()| has_next)
     }
 }
 
 impl Source for Http {
     fn read(&self, intake: &mut dyn Intake) -> Result<()> {
         // A server may take the cursor to mean "after", and then does not send the ties again.
-        let promises = Promises {
-            is_sorted: self.declared.sorted == Some(true),
-            is_complete: self.declared.cursor.is_none(),
-        };
+        let promises =
+            Promises { is_sorted: self.is_sorted(), is_complete: self.declared.cursor.is_none() };
         let stop = intake.stop().clone();
         let mut sweep = Sweep::new(intake, &self.declared, &self.options, promises)?;
         let mut request = self.first_request(sweep.start());
         let mut pager = Pager::start(self.declared.paging.as_ref(), &mut request.url);
+        // A key's last row wins, so its records must land oldest first, however they come.
+        let mut held = (sweep.is_keyed() && self.declared.cursor.is_some() && !self.is_sorted())
+            .then(Held::new)
+            .transpose()?;
         let place = &self.url[..url::Position::AfterPath];
         for page in 1u64.. {
-            let read = self.read_page(&mut request, &mut pager, &mut sweep, &stop);
+            let take = |record: &str| match (self.cursor_of(record, &sweep)?, &mut held) {
+                (Some(cursor), Some(held)) => held.keep(cursor, record),
+                (cursor, _) => self.push(record, cursor, &mut sweep),
+            };
+            let read = self.read_page(&mut request, &mut pager, &stop, take);
             if !read.map_err(|error| error.at(format_args!("{place}, page {page}")))? {
                 break;
             }
         }
+        held.map(|held| {
+            held.in_order(|cursor, record| self.push(record, Some(cursor), &mut sweep))
+        })
+        .transpose()?;
         sweep.land()
     }
 }

@@ -36,6 +36,11 @@ impl<'a> Pager<'a> {
         Self { paging, count, asked: HashSet::new(), last_records: None }
     }
 
+    pub(super) fn is_past_the_end(&self, response: &Response) -> bool {
+        !self.asked.is_empty()
+            && self.paging.is_some_and(|paging| paging.end_status == Some(response.status.as_u16()))
+    }
+
     /// Turns `url` into that of the next page, or gives `false` after the last.
     pub(super) fn advance(
         &mut self,
@@ -48,9 +53,18 @@ impl<'a> Pager<'a> {
             Err(ErrorName::SourceRefused.with(fault).with_hint("check the source's `paging`"))
         };
         self.asked.insert(XxHash3_128::oneshot(url.as_str().as_bytes()));
+        let has_more = match self
+            .paging
+            .and_then(|paging| paging.more.as_ref())
+            .map(|more| json::at(body, more))
+        {
+            Some(Some(word @ ("true" | "false"))) => Some(word == "true"),
+            Some(_) if !records.is_empty() => return refuse("there is no boolean at `more`"),
+            _ => None,
+        };
         let link = match self.paging {
             None => next_link(response),
-            Some(Paging { more: Some(more), .. }) if json::at(body, more) == Some("false") => None,
+            Some(_) if has_more == Some(false) => None,
             Some(Paging { next: Some(next), cursor, .. }) => {
                 match (json::at(body, next).and_then(json::scalar), cursor) {
                     (Some(value), Some(name)) => {
@@ -75,7 +89,13 @@ impl<'a> Pager<'a> {
                 Some(url.to_string())
             }
         };
-        let Some(link) = link else { return Ok(false) };
+        let Some(link) = link else {
+            return if has_more == Some(true) {
+                refuse("it says that there is more, and leads to no next page")
+            } else {
+                Ok(false)
+            };
+        };
         let Ok(next) = response.url.join(&link) else {
             return refuse("the next page has no valid URL");
         };

@@ -134,10 +134,19 @@ impl Postgres {
         columns: &[Column],
         has_start: bool,
     ) -> Result<String> {
+        // A JSON column is landed as its text, in which "1" is not 1.
+        let cell = |column: &Column| {
+            let cast = match *column.type_() {
+                Type::JSON | Type::JSONB => "::text",
+                Type::JSON_ARRAY | Type::JSONB_ARRAY => "::text[]",
+                _ => "",
+            };
+            format!("tenter_row.{0}{cast} as {0}", quoted(column.name()))
+        };
+        let cells = columns.iter().map(cell).collect::<Vec<_>>().join(", ");
+        let record = format!("(select row_to_json(cells.*)::text from (select {cells}) as cells)");
         let Some(name) = &self.declared.cursor else {
-            return Ok(format!(
-                "select row_to_json(tenter_row.*)::text from {relation} as tenter_row"
-            ));
+            return Ok(format!("select {record} from {relation} as tenter_row"));
         };
         let column = columns.iter().find(|column| column.name() == name);
         let column = column.ok_or_else(|| {
@@ -154,7 +163,7 @@ impl Postgres {
             false => ("false".to_owned(), "true".to_owned()),
         };
         Ok(format!(
-            "select row_to_json(tenter_row.*)::text, {cursor}::text, {is_at_start}, dense_rank() over (order by {cursor})
+            "select {record}, {cursor}::text, {is_at_start}, dense_rank() over (order by {cursor})
              from {relation} as tenter_row where {is_wanted} order by {cursor}"
         ))
     }

@@ -56,8 +56,10 @@ pub(crate) fn racing_writers_have_one_winner(connect: Connect<'_>) {
         let write = || {
             start.wait();
             let catalog = connect();
-            for _ in 0..25 { catalog.update("sum", |sum: Option<u32>| sum.unwrap_or(0) + 1).unwrap(); }
-(0..20).filter(|round| catalog.put(&format!("round/{round}"), 0, "").unwrap()).count()
+            for _ in 0..25 {
+                catalog.update("sum", |sum: Option<u32>| sum.unwrap_or(0) + 1).unwrap();
+            }
+            (0..20).filter(|round| catalog.put(&format!("round/{round}"), 0, "").unwrap()).count()
         };
         [(); 4].map(|()| scope.spawn(write)).map(|writer| writer.join().unwrap())
     });

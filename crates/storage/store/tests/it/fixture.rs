@@ -77,6 +77,7 @@ impl Fixture {
     fn on(objects: Arc<dyn Objects>, _folder: Option<Arc<tempfile::TempDir>>, seed: u64) -> Self {
         let clock = Arc::new(StoppedClock(START_MICROS.into()));
         let env = Environment {
+            audit: None,
             locks: Arc::new(MemoryLocks::default()),
             lock_patience: std::time::Duration::from_secs(30),
             objects,

@@ -83,7 +83,12 @@ fn keyed_and_vintage_tables_agree_with_a_model_through_deletes_and_retractions()
         let mut model = Model::new();
         for _ in 0..100 {
             if model.len() > 1 && rng.u8(..8) == 0 {
-                let (commit_seq, ..) = model.remove(rng.usize(..model.len()));
+                assert!(!is_vintage || fixture.retract("t", model[0].0 as u64).is_err());
+                let (commit_seq, ..) = model.remove(if is_vintage {
+                    model.len() - 1
+                } else {
+                    rng.usize(..model.len())
+                });
                 fixture.retract("t", commit_seq as u64).unwrap();
                 assert_eq!(
                     fixture.retract("t", commit_seq as u64).unwrap_err().name(),
@@ -120,10 +125,8 @@ fn keyed_and_vintage_tables_agree_with_a_model_through_deletes_and_retractions()
             }
             let head = fixture.open(&fixture.head("t")).unwrap();
             let (low, high) = (rng.i64(0..40), rng.i64(40..100));
-            let scan = Scan {
-                columns: stored_schema(head.plain_schema()),
-                commit_seqs: low as u64..=high as u64,
-            };
+            let scan =
+                Scan { commit_seqs: low as u64..=high as u64, ..Scan::of(&head.full_schema()) };
             let (read, mut expected) = (head.scan(scan).into_batch().unwrap(), current(&model));
             assert_eq!(head.row_count().unwrap(), expected.len() as u64);
             expected.retain(|row| (low..=high).contains(&row.2));

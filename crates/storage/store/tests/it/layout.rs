@@ -217,7 +217,16 @@ fn the_stored_objects_are_those_of_the_specification() {
     let slot = "prices.raw/revision/0000000000000000001";
     assert_eq!(
         fixture.keys(),
-        ["@store/format", "@store/issuers", as_of, &part_key, manifest_key, latest, slot]
+        [
+            "@store/format",
+            "@store/issuers",
+            "@store/policies",
+            as_of,
+            &part_key,
+            manifest_key,
+            latest,
+            slot
+        ]
     );
 
     assert_eq!(json("@store/format"), json!({"kind": "store", "format_version": 1}));

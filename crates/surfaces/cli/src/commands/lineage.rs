@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::json;
-use tenter::{DataId, DatasetInfo, Pick};
+use tenter::{DataId, DatasetInfo};
 
 use super::Session;
 use crate::{args::Format, failure::Outcome, output::Listing};
@@ -13,22 +13,13 @@ type Graph = BTreeMap<DataId, Vec<DataId>>;
 
 impl Session<'_> {
     pub(super) fn lineage(self, focus: Option<&str>, mermaid: bool) -> Outcome {
-        let datasets = self.store.datasets(&self.caller)?;
-        let mut graph: Graph = datasets
-            .iter()
-            .flat_map(|info| &info.inputs)
-            .map(|id| (id.clone(), Vec::new()))
-            .collect();
-        graph.extend(datasets.iter().map(|info| (info.data_id.clone(), info.inputs.clone())));
-        if let Some(focus) = focus {
-            let id = match graph.get_key_value(focus) {
-                Some((id, _)) => id.clone(),
-                None => self.store.revision(&self.caller, focus, Pick::Latest)?.data_id.clone(),
-            };
-            graph = related_to(&id, &graph);
-        }
+        let graph = self.store.lineage(&self.caller, focus)?;
         if mermaid || self.output.format == Format::Table {
-            let lines = if mermaid { flowchart(&graph) } else { trees(&graph, &datasets) };
+            let lines = if mermaid {
+                flowchart(&graph)
+            } else {
+                trees(&graph, &self.store.datasets(&self.caller)?)
+            };
             return lines.iter().try_for_each(|line| self.output.line(line));
         }
         let documents: Vec<_> =
@@ -40,25 +31,6 @@ impl Session<'_> {
 
 fn edges(graph: &Graph) -> impl Iterator<Item = (&DataId, &DataId)> {
     graph.iter().flat_map(|(id, inputs)| inputs.iter().map(move |input| (id, input)))
-}
-
-fn related_to(focus: &DataId, graph: &Graph) -> Graph {
-    let reach = |upstream: bool| {
-        let (mut found, mut open) = (BTreeSet::from([focus]), vec![focus]);
-        while let Some(id) = open.pop() {
-            let steps = edges(graph)
-                .map(|(reader, input)| if upstream { (reader, input) } else { (input, reader) });
-            open.extend(
-                steps.filter(|&(from, to)| from == id && found.insert(to)).map(|(_, to)| to),
-            );
-        }
-        found
-    };
-    let kept = &reach(true) | &reach(false);
-    let inputs_of = |id: &DataId| {
-        graph.get(id).into_iter().flatten().filter(|input| kept.contains(input)).cloned().collect()
-    };
-    kept.iter().map(|&id| (id.clone(), inputs_of(id))).collect()
 }
 
 /// Each dataset that nothing reads, with its inputs beneath it.

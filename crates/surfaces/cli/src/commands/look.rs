@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytesize::ByteSize;
 use serde_json::{Value, json};
-use tenter::{DatasetInfo, Revision, type_name};
+use tenter::Revision;
 
 use super::Session;
 use crate::{
@@ -17,7 +17,7 @@ use crate::{
 impl Session<'_> {
     pub(super) fn ls(self) -> Outcome {
         let datasets = self.store.datasets(&self.caller)?;
-        let documents: Vec<Value> = datasets.iter().map(dataset_document).collect();
+        let documents: Vec<Value> = datasets.iter().map(|dataset| json!(dataset)).collect();
         let is_table = self.output.format == Format::Table;
         let row = |document: &Value| {
             let mut row =
@@ -59,29 +59,6 @@ impl Session<'_> {
             Listing { columns: ["path"], rows: paths.iter().map(|path| [json!(path)]).collect() },
         )
     }
-}
-
-fn dataset_document(dataset: &DatasetInfo) -> Value {
-    let (head, size) = (dataset.head.as_ref(), dataset.size.as_ref());
-    let fields = size.iter().flat_map(|size| size.schema.fields());
-    let columns: Vec<_> = fields
-        .map(|field| json!({"name": field.name(), "type": type_name(field.data_type())}))
-        .collect();
-    json!({
-        "data_id": dataset.data_id,
-        "revision": head.map(|head| head.revision),
-        "version": head.map(|head| head.output_version),
-        "as_of": head.map(|head| head.as_of),
-        "rows": size.map(|size| size.rows),
-        "bytes": size.map(|size| size.bytes),
-        "columns": columns,
-        "derived": dataset.is_derived,
-        "landed": head.is_some_and(|head| head.commit_seq.is_some()),
-        "key": size.map_or(&[][..], |size| &size.key),
-        "inputs": dataset.inputs,
-        "description": dataset.description,
-        "error": dataset.error,
-    })
 }
 
 pub(super) fn revision_listing(

@@ -7,6 +7,7 @@ mod lineage;
 mod look;
 mod read;
 mod run;
+mod token;
 mod write;
 
 use std::path::Path;
@@ -15,9 +16,10 @@ use clap::CommandFactory;
 use tenter::{Admission, Error, Store};
 
 use crate::{
-    args::{Cli, Command},
+    args::{Cli, Command, Serve, Token},
     failure::{Failure, Outcome},
     output::Output,
+    signals::stop_on_signal,
     terminal,
 };
 
@@ -59,7 +61,7 @@ fn enter(directory: &Path) -> Outcome {
 fn dispatch(command: Command, token: Option<&str>, output: &mut Output) -> Outcome {
     let session = |output| {
         let store = tenter::open(".")?;
-        let caller = token.map_or_else(|| store.owner(), |token| store.admit(token))?;
+        let caller = token.map_or_else(|| store.owner(), |token| store.admit_audited(token))?;
         Ok::<_, Error>(Session { store, caller, output })
     };
     match command {
@@ -89,6 +91,29 @@ fn dispatch(command: Command, token: Option<&str>, output: &mut Output) -> Outco
         Command::Run(run) => session(output)?.run(run),
         Command::Watch { ids } => session(output)?.watch(&ids),
         Command::Replay { ids, from, to } => session(output)?.replay(&ids, from, to),
+        Command::Token(Token::Narrow { given, limits }) => {
+            token::narrow(given.as_deref().or(token), limits, output)
+        }
+        Command::Token(Token::Inspect { given }) => {
+            token::inspect(given.as_deref().or(token), output)
+        }
+        Command::Token(Token::Mint { subject, limits, admin, claims }) => {
+            session(output)?.mint(subject, limits, admin, claims)
+        }
+        Command::Token(Token::Revoke { given, .. }) => session(output)?.revoke(given.as_deref()),
+        Command::Token(Token::Rotate) => session(output)?.rotate(),
+        Command::Apply => session(output)?.apply(),
+        Command::Serve(Serve { listen }) => {
+            Ok(tenter_server::serve(tenter::open(".")?, listen, &stop_on_signal()?, |line| {
+                terminal::note(line)
+            })?)
+        }
+        Command::Mcp { require } => {
+            let Session { store, caller, .. } = session(output)?;
+            Ok(tenter_server::serve_stdio(store, caller, &require, &stop_on_signal()?, |line| {
+                terminal::note(line)
+            })?)
+        }
         Command::Status => session(output)?.status(),
     }
 }

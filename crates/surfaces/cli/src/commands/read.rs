@@ -15,10 +15,15 @@ use crate::{
 
 impl Session<'_> {
     pub(super) fn load(self, which: &OneVersion) -> Outcome {
+        let loaded = self.store.load(&self.caller, &which.id, which.pick());
+        // This says why there is nothing, where there is nothing.
         let revision = self.store.revision(&self.caller, &which.id, which.pick())?;
+        let (rows, revision) = match loaded? {
+            Some(loaded) => (loaded.rows, loaded.revision),
+            None => (self.store.rows(&self.caller, &revision)?, revision),
+        };
         let head = self.store.revision(&self.caller, &which.id, Pick::Latest)?;
-        let (rows, receipt) =
-            (self.store.rows(&self.caller, &revision)?, Receipt::new(true, [&*revision]));
+        let receipt = Receipt::new(true, [&*revision]);
         let behind = head.revision - revision.revision;
         self.output.rows(
             rows,

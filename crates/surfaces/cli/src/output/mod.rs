@@ -1,6 +1,5 @@
 //! Where a result goes, and in which form.
 
-mod cells;
 mod listing;
 mod rows;
 mod table;

@@ -13,9 +13,10 @@ use parquet::{
     file::properties::WriterProperties,
 };
 use serde_json::json;
-use tenter::{CutEntry, ErrorName, Receipt, Rows, type_name};
+use tenter::{CutEntry, ErrorName, Receipt, Rows};
+use tenter_render::Envelope;
 
-use super::{Output, cells, table};
+use super::{Output, table};
 use crate::{
     args::Format,
     failure::{Failure, Outcome},
@@ -43,7 +44,7 @@ impl Output {
         match self.format {
             Format::Table => table::write(self, rows),
             Format::Json => self.envelope(rows, source),
-            Format::Jsonl => self.json_lines(rows),
+            Format::Jsonl => self.each_batch(rows, tenter_render::json_lines),
             Format::Csv => self.csv(rows),
             Format::Parquet => self.parquet(rows),
             Format::Arrow => self.arrow(rows),
@@ -52,29 +53,12 @@ impl Output {
     }
 
     fn envelope(&mut self, rows: Rows, source: &Source<'_>) -> Outcome {
-        let fields = rows.schema().fields().iter();
-        let columns: Vec<_> =
-            fields.map(|f| json!({"name": f.name(), "type": type_name(f.data_type())})).collect();
-        self.bytes(format!("{{\"columns\":{},\"rows\":[", json!(columns)).as_bytes())?;
-        let mut separator = "";
-        self.each_batch(rows, |batch, out| {
-            let writers = json_writers(batch)?;
-            (0..batch.num_rows()).try_for_each(|row| {
-                out.push_str(std::mem::replace(&mut separator, ","));
-                cells::enclosed(out, ('[', ']'), &writers, |write, out| write(row, out))
-            })
-        })?;
+        self.bytes(Envelope::start(rows.schema()).as_bytes())?;
+        let mut envelope = Envelope::default();
+        self.each_batch(rows, |batch, out| envelope.rows(batch, out, usize::MAX).map(drop))?;
         let consistent = source.receipt.is_some_and(Receipt::is_consistent);
         let rest = json!({"truncated": false, "consistent": consistent, "cut": source.cut, "receipt": source.receipt});
-        self.bytes(format!("],{}\n", &rest.to_string()[1..]).as_bytes())
-    }
-
-    fn json_lines(&mut self, rows: Rows) -> Outcome {
-        self.each_batch(rows, |batch, out| {
-            let names = batch.schema_ref().fields().iter().map(|field| &**field.name());
-            let write = cells::object_of(names, json_writers(batch)?);
-            (0..batch.num_rows()).try_for_each(|row| write(row, out).map(|()| out.push('\n')))
-        })
+        self.bytes((Envelope::end(&rest) + "\n").as_bytes())
     }
 
     /// Null is an empty cell and empty text is `""`, so that the file reads back the same.
@@ -86,7 +70,7 @@ impl Output {
             let columns: Vec<_> = batch
                 .columns()
                 .iter()
-                .map(|column| cells::texts(column))
+                .map(|column| tenter_render::texts(column))
                 .collect::<Result<_, _>>()?;
             (0..batch.num_rows())
                 .for_each(|row| csv_line(out, columns.iter().map(|column| column[row].as_deref())));
@@ -139,10 +123,6 @@ impl Output {
         rows.into_iter().try_for_each(|batch| stream.write(&batch?).map_err(unwritable))?;
         stream.finish().map_err(unwritable)
     }
-}
-
-fn json_writers(batch: &RecordBatch) -> Result<Vec<cells::Writer<'_>>, ArrowError> {
-    batch.columns().iter().map(|column| cells::json(column)).collect()
 }
 
 fn csv_line<'a>(out: &mut String, cells: impl ExactSizeIterator<Item = Option<&'a str>>) {

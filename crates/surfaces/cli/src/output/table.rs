@@ -4,7 +4,7 @@ use tenter::Rows;
 use tenter_core::text::{counted, grouped};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
-use super::{Output, cells, rows::unwritable};
+use super::{Output, rows::unwritable};
 use crate::{
     failure::Outcome,
     terminal::{self, inert},
@@ -69,7 +69,7 @@ pub(super) fn write(output: &mut Output, rows: Rows) -> Outcome {
         let shown = batch.slice(0, batch.num_rows().min(limit.saturating_sub(total)));
         total += batch.num_rows();
         let columns: Result<Vec<_>, _> =
-            shown.columns().iter().map(|column| cells::texts(column)).collect();
+            shown.columns().iter().map(|column| tenter_render::texts(column)).collect();
         let mut columns = columns.map_err(unwritable)?;
         for row in 0..shown.num_rows() {
             let cell = |column: &mut Vec<Option<String>>| {

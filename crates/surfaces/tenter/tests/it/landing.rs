@@ -5,7 +5,7 @@ use tenter::{Commit, ErrorName, FileInput, LandOptions, Pick, ReadOptions, Resul
 use crate::{Project, text};
 
 impl Project {
-    fn try_land(&self, id: &str, files: &[&str], delete: bool) -> Result<Commit> {
+    pub(crate) fn try_land(&self, id: &str, files: &[&str], delete: bool) -> Result<Commit> {
         let files =
             files.iter().map(|text| FileInput::from_reader("text", text.as_bytes()).unwrap());
         let mut options = LandOptions::default();
@@ -13,7 +13,7 @@ impl Project {
         Ok(self.store.land_files(&self.owner, id, files, &ReadOptions::default(), &options)?.commit)
     }
 
-    fn land(&self, id: &str, text: &str) -> Commit {
+    pub(crate) fn land(&self, id: &str, text: &str) -> Commit {
         self.try_land(id, &[text], false).unwrap()
     }
 
@@ -153,6 +153,21 @@ fn no_digit_is_lost_however_late_it_comes() {
 }
 
 #[test]
+fn a_header_that_is_likely_a_slip_adds_no_column() {
+    let project = Project::new("[dataset.t]\nkey = ['id']");
+    project.land("t", "id,n\n1,1\n");
+    for (text, name) in [
+        ("id,N\n2,2\n", ErrorName::SchemaMismatch),
+        ("2,b\n3,c\n", ErrorName::InputAmbiguous),
+        (r#"{"id": 2, "n": "1,500"}"#, ErrorName::SchemaMismatch),
+    ] {
+        assert_eq!(project.try_land("t", &[text], false).unwrap_err().name(), name, "{text}");
+    }
+    project.try_land("t", &["id,n\n1,gone\n"], true).unwrap();
+    assert_eq!(project.sql("select count(*) from t").unwrap(), "0");
+}
+
+#[test]
 fn taking_back_the_only_run_frees_the_columns() {
     let project = Project::new("");
     project.land("t", "a\n1\n");
@@ -210,6 +225,8 @@ fn a_bad_pipeline_fails_the_declaration_without_showing_a_secret() {
             "source = { postgres = 'host=a password = hunter2', table = 't' }",
             "`postgres` holds a secret",
         ),
+        ("source = { http = 'http://a?access_token=hunter2' }", "`http` holds a secret"),
+        ("source = { http = 'http://a', headers = { X = 'Token env:K' } }", "the whole value"),
         ("every = '5m'", "`every` needs `source`"),
         ("history = 'vintage'", "needs `key`"),
         ("key = ['a']\nsql = 'select 1'", "`key` is for a landed dataset"),

@@ -1,9 +1,13 @@
 #![allow(clippy::unwrap_used, clippy::panic)]
 
+mod access;
 mod derive;
 mod landing;
+mod policies;
 mod project;
 mod sql;
+mod surfaces;
+mod twins;
 
 use std::fs;
 
@@ -38,6 +42,23 @@ impl Project {
 
     fn publish(&self, id: &str, text: &str) -> Commit {
         self.try_publish(id, text, Lineage::new()).unwrap()
+    }
+
+    /// `terms` is a token's first block, but for its subject.
+    fn guest(&self, mut terms: serde_json::Value) -> Admission {
+        terms["subject"] = "guest".into();
+        self.store
+            .admit(&self.store.mint(&self.owner, &serde_json::from_value(terms).unwrap()).unwrap())
+            .unwrap()
+    }
+
+    /// May read everything, and is in team `a`.
+    fn reader(&self) -> Admission {
+        self.guest(serde_json::json!({"grants": {"read": ["*"]}, "claims": {"team": "a"}}))
+    }
+
+    fn sql_as(&self, caller: &Admission, statement: &str) -> Result<String> {
+        text(self.store.sql(caller, statement, &SqlOptions::default())?.rows)
     }
 
     fn answer(&self, statement: &str, options: impl Into<SqlOptions>) -> Result<Answer> {

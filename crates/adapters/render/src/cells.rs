@@ -13,14 +13,14 @@ const LARGEST_EXACT_INTEGER: u64 = 1 << 53;
 const OPTIONS: FormatOptions<'static> = FormatOptions::new().with_display_error(false);
 
 /// Appends the cell of one row.
-pub(super) type Writer<'a> = Box<dyn Fn(usize, &mut String) -> Result<(), ArrowError> + 'a>;
+pub(crate) type Writer<'a> = Box<dyn Fn(usize, &mut String) -> Result<(), ArrowError> + 'a>;
 
-pub(super) fn json_string(text: &str) -> String {
+pub(crate) fn json_string(text: &str) -> String {
     serde_json::Value::from(text).to_string()
 }
 
 /// A cell that is not null, as text. A nested one is JSON.
-pub(super) fn text(column: &dyn Array) -> Result<Writer<'_>, ArrowError> {
+pub(crate) fn text(column: &dyn Array) -> Result<Writer<'_>, ArrowError> {
     if column.data_type().is_nested() {
         return json(column);
     }
@@ -28,7 +28,7 @@ pub(super) fn text(column: &dyn Array) -> Result<Writer<'_>, ArrowError> {
     Ok(Box::new(move |row, out| formatter.value(row).write(out)))
 }
 
-pub(super) fn json(column: &dyn Array) -> Result<Writer<'_>, ArrowError> {
+pub(crate) fn json(column: &dyn Array) -> Result<Writer<'_>, ArrowError> {
     let (nulls, write) = (column.logical_nulls(), json_value(column)?);
     Ok(Box::new(move |row, out| match nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
         true => {
@@ -104,7 +104,7 @@ fn array_of<'a, A: Array>(items_of: impl Fn(usize) -> A + 'a) -> Writer<'a> {
 }
 
 /// One row of `members`, as a JSON object.
-pub(super) fn object_of<'a, 'n>(
+pub(crate) fn object_of<'a, 'n>(
     names: impl Iterator<Item = &'n str>,
     members: Vec<Writer<'a>>,
 ) -> Writer<'a> {
@@ -117,7 +117,7 @@ pub(super) fn object_of<'a, 'n>(
     })
 }
 
-pub(super) fn enclosed<T>(
+pub(crate) fn enclosed<T>(
     out: &mut String,
     (open, close): (char, char),
     items: impl IntoIterator<Item = T>,
@@ -135,7 +135,7 @@ pub(super) fn enclosed<T>(
 }
 
 /// Each row of a column as text, or `None` for null.
-pub(super) fn texts(column: &dyn Array) -> Result<Vec<Option<String>>, ArrowError> {
+pub fn texts(column: &dyn Array) -> Result<Vec<Option<String>>, ArrowError> {
     let (nulls, write) = (column.logical_nulls(), text(column)?);
     let cell = |row| {
         let mut cell = String::new();

@@ -1,11 +1,14 @@
 //! The command line's grammar. Doc comments here are the help text.
 
+mod access;
+
 use std::{ffi::OsString, path::PathBuf, str::FromStr, time::Duration};
 
+pub(crate) use access::{Serve, Token, TokenLimits};
 use clap::{Args, Parser, Subcommand, ValueEnum, error::ErrorKind as ClapKind};
 use tenter::{
-    DataId, DateOrder, DecimalMark, Dependency, Error, ErrorKind, ErrorName, FileFormat, Pick,
-    Timestamp, arrow::datatypes::DataType,
+    DateOrder, DecimalMark, Dependency, Error, ErrorKind, ErrorName, FileFormat, Pick, Timestamp,
+    arrow::datatypes::DataType,
 };
 
 use crate::failure::{Failure, Outcome};
@@ -164,6 +167,19 @@ pub(crate) enum Command {
     },
     /// Show what is behind or failing; exit 1 if anything is
     Status,
+    /// Mint, narrow, inspect and revoke tokens
+    #[command(subcommand)]
+    Token(Token),
+    /// Make the store's policies those of tenter.toml, and check them
+    Apply,
+    /// Answer HTTP and MCP requests, each under its own token
+    Serve(Serve),
+    /// Answer MCP requests on stdin and stdout, under --token
+    Mcp {
+        /// Refuse to start without this face, such as sql; repeat it for each
+        #[arg(long, value_name = "FACE")]
+        require: Vec<String>,
+    },
     /// Print a completion script
     Completions {
         /// The shell
@@ -209,7 +225,7 @@ pub(crate) struct Land {
 #[derive(Args)]
 pub(crate) struct Origin {
     /// An input version that the output comes from; repeat it for each input
-    #[arg(long = "input", value_name = "ID@VERSION", value_parser = input)]
+    #[arg(long = "input", value_name = "ID@VERSION", value_parser = parsed::<Dependency>)]
     pub(crate) inputs: Vec<Dependency>,
     /// Import history: count the revision as known at TIME
     #[arg(long, value_name = "TIME", value_parser = time)]
@@ -339,15 +355,7 @@ fn delimiter(text: &str) -> Result<char, String> {
 }
 
 fn column_type(text: &str) -> Result<(String, DataType), String> {
-    let (column, name) = text.rsplit_once('=').ok_or("write COLUMN=TYPE")?;
-    Ok((column.to_owned(), tenter::parse_type(name).map_err(worded)?))
-}
-
-/// An id may itself hold `@`, so the version follows the last one.
-fn input(text: &str) -> Result<Dependency, String> {
-    let split = text.rsplit_once('@').and_then(|(id, version)| Some((id, version.parse().ok()?)));
-    let (id, version) = split.ok_or("write ID@VERSION; `tenter cut ID` shows the version")?;
-    Ok(Dependency { data_id: parsed::<DataId>(id)?, version })
+    tenter_decode::parse_column_type(text).map_err(worded)
 }
 
 pub(crate) fn parse(

@@ -1,0 +1,79 @@
+//! A policy, as the read path sees it. The SQL engine compiles it, and every scan applies it.
+
+use std::{fmt::Debug, sync::Arc};
+
+use arrow::{
+    array::RecordBatch,
+    compute::BatchCoalescer,
+    datatypes::{Schema, SchemaRef},
+};
+use parquet::file::metadata::ParquetMetaData;
+use tenter_core::{ErrorName, Result};
+
+use crate::{Rows, schema::decoded_bytes};
+
+/// The first rows decide how many go in a batch.
+const SAMPLE_ROWS: usize = 16;
+const BATCH_ROWS: usize = 8_192;
+const BATCH_BYTES: usize = 8 << 20;
+
+/// Chooses rows, on the thread that has decoded them.
+pub trait Sieve: Send + Sync + Debug {
+    /// The columns that it reads.
+    fn columns(&self) -> &SchemaRef;
+
+    /// For each row group of a part that has the columns `held`, whether a row of it may pass.
+    fn may_pass(&self, part: &ParquetMetaData, held: &Schema) -> Option<Vec<bool>>;
+
+    fn passes(&self, batch: &RecordBatch) -> Result<arrow::array::BooleanArray>;
+}
+
+/// What one caller is shown of one version.
+pub trait Screen: Send + Sync + Debug {
+    /// The columns as they are shown, the injected ones included. None has a type whose buffers can
+    /// hold more than its own rows' values.
+    fn shown(&self) -> &SchemaRef;
+
+    /// What must be read of the parts to show these columns.
+    fn sources(&self, shown: &Schema) -> SchemaRef;
+
+    fn rows(&self) -> Option<&Arc<dyn Sieve>>;
+
+    /// Makes `shown` from admitted rows of its sources.
+    fn mask(&self, batch: &RecordBatch, shown: &SchemaRef) -> Result<RecordBatch>;
+
+    fn is_masked(&self, column: &str) -> bool;
+
+    /// Whether it shows the same rows at any time.
+    fn is_steady(&self) -> bool;
+}
+
+/// Cuts rows into batches by their own count and size alone. Where a batch ends would otherwise
+/// tell how many rows were hidden, through the order of a sum or the first cast that fails.
+pub(super) fn rebatched(mut rows: Rows) -> Rows {
+    let schema = Arc::clone(rows.schema());
+    let internal = |cause: arrow::error::ArrowError| ErrorName::Internal.with(cause.to_string());
+    let (mut batches, mut rest) =
+        (BatchCoalescer::new(Arc::clone(&schema), SAMPLE_ROWS), None::<RecordBatch>);
+    let (mut size, mut is_sampling, columns) = (SAMPLE_ROWS, true, Arc::clone(&schema));
+    let mut next = move || -> Result<Option<RecordBatch>> {
+        while !batches.has_completed_batch() {
+            let Some(batch) = rest.take().map(Ok).or_else(|| rows.next()).transpose()? else {
+                batches.finish_buffered_batch().map_err(internal)?;
+                break;
+            };
+            let taken = batch.num_rows().min(size - batches.get_buffered_rows());
+            rest = (taken < batch.num_rows()).then(|| batch.slice(taken, batch.num_rows() - taken));
+            batches.push_batch(batch.slice(0, taken)).map_err(internal)?;
+        }
+        let batch = batches.next_completed_batch();
+        if let Some(sample) = batch.as_ref().filter(|_| std::mem::take(&mut is_sampling)) {
+            let bytes: usize = sample.columns().iter().map(|column| decoded_bytes(column)).sum();
+            size = (BATCH_BYTES * SAMPLE_ROWS / bytes.max(1)).clamp(SAMPLE_ROWS, BATCH_ROWS);
+            size = 1 << size.ilog2();
+            batches = BatchCoalescer::new(Arc::clone(&columns), size);
+        }
+        Ok(batch)
+    };
+    Rows::new(schema, std::iter::from_fn(move || next().transpose()))
+}

@@ -1,0 +1,118 @@
+//! Takes out of an answer whatever its caller may not know of.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use crate::{
+    DataId, Error, Revision,
+    keys::encode_segment,
+    resolver::{Explanation, Forest, Lag},
+    text::listed,
+};
+
+/// What one caller may know of some datasets and of all their ancestors. Any other is hidden too.
+#[derive(Clone, Debug, Default)]
+pub struct Veil {
+    /// Nothing is hidden from this caller.
+    pub is_lifted: bool,
+    pub shown: BTreeSet<DataId>,
+    /// Those of `shown` that the caller reads through a policy.
+    pub screened: BTreeSet<DataId>,
+    /// The ancestors that are not shown.
+    pub hidden: BTreeSet<DataId>,
+}
+
+impl Veil {
+    pub fn lifted() -> Self {
+        Self { is_lifted: true, ..Self::default() }
+    }
+
+    pub fn shows(&self, id: &DataId) -> bool {
+        self.is_lifted || self.shown.contains(id)
+    }
+
+    pub fn name<'a>(&self, id: &'a DataId) -> &'a str {
+        if self.shows(id) { id.as_str() } else { UPSTREAM }
+    }
+
+    pub fn revision(&self, revision: &Arc<Revision>) -> Arc<Revision> {
+        if self.is_lifted {
+            return Arc::clone(revision);
+        }
+        let mut shown = Revision::clone(revision);
+        shown.dependencies.retain(|input| self.shows(&input.data_id));
+        if shown.dependencies.len() < revision.dependencies.len() {
+            (shown.steady_since, shown.recipe) = (None, None);
+        }
+        // A file's name and its hash say something of the rows that a policy hides.
+        if self.screened.contains(&revision.data_id) {
+            (shown.run_id, shown.run_digest) = (None, None);
+        }
+        Arc::new(shown)
+    }
+
+    /// An error about `roots`, unless it speaks of a hidden dataset.
+    pub fn error(&self, error: Error, roots: &[DataId]) -> Error {
+        let text = format!("{} {}", error.message(), error.hint());
+        let is_named = |id: &DataId| names(&text, id.as_str()) || names(&text, &encode_segment(id));
+        match self.hidden.iter().any(is_named) {
+            true => error
+                .name()
+                .with(format!("{} cannot be read now, because of {UPSTREAM}", listed(roots))),
+            false => error,
+        }
+    }
+
+    pub fn forest(&self, mut forest: Forest) -> Forest {
+        if !self.is_lifted {
+            forest.cut.retain(|entry| self.shows(entry.data_id()));
+            forest.cut.iter_mut().for_each(|entry| entry.revision = self.revision(&entry.revision));
+            forest.error = forest.error.map(|error| self.error(error, &forest.roots));
+        }
+        forest
+    }
+
+    /// Lags that differ only in what is hidden become one, so that they are not counted.
+    pub fn lags(&self, lags: Vec<Lag>) -> Vec<Lag> {
+        let (mut shown, upstream) = (Vec::<Lag>::new(), DataId::known(UPSTREAM));
+        for mut lag in lags {
+            if !self.shows(&lag.data_id) || !self.shows(&lag.input) {
+                (lag.seen_version, lag.newest_version) = (0, 0);
+            }
+            for id in [&mut lag.data_id, &mut lag.input].into_iter().filter(|id| !self.shows(id)) {
+                id.clone_from(&upstream);
+            }
+            match shown
+                .iter_mut()
+                .find(|other| (&other.data_id, &other.input) == (&lag.data_id, &lag.input))
+            {
+                Some(other) => other.since = other.since.min(lag.since),
+                None => shown.push(lag),
+            }
+        }
+        shown.sort_by(|a, b| (&a.data_id, &a.input).cmp(&(&b.data_id, &b.input)));
+        shown
+    }
+
+    pub fn explanation(&self, mut explanation: Explanation) -> Explanation {
+        if !self.is_lifted {
+            explanation.lags = self.lags(explanation.lags);
+            explanation
+                .holds
+                .iter_mut()
+                .for_each(|hold| hold.held_by = self.lags(std::mem::take(&mut hold.held_by)));
+        }
+        explanation
+    }
+}
+
+const UPSTREAM: &str = "an upstream dataset";
+
+/// Whether `name` stands in `text` other than inside a longer word.
+fn names(text: &str, name: &str) -> bool {
+    let is_apart = |neighbour: Option<char>| !neighbour.is_some_and(char::is_alphanumeric);
+    let mut starts =
+        text.char_indices().map(|(at, _)| at).filter(|&at| text[at..].starts_with(name));
+    starts.any(|at| {
+        is_apart(text[..at].chars().next_back()) && is_apart(text[at + name.len()..].chars().next())
+    })
+}

@@ -1,0 +1,49 @@
+//! Records that wait in a temporary file to be put in their cursor's order.
+
+use std::{
+    fs::File,
+    io::{BufWriter, Write},
+    os::unix::fs::FileExt,
+};
+
+use tenter_core::Result;
+
+use super::json::Rank;
+use crate::sweep::spooling;
+
+pub(super) struct Held {
+    file: BufWriter<File>,
+    bytes: u64,
+    /// Each record's cursor, offset and length.
+    index: Vec<((Rank, String), u64, usize)>,
+}
+
+impl Held {
+    pub(super) fn new() -> Result<Self> {
+        Ok(Self {
+            file: BufWriter::new(tempfile::tempfile().map_err(spooling)?),
+            bytes: 0,
+            index: Vec::new(),
+        })
+    }
+
+    pub(super) fn keep(&mut self, cursor: (Rank, String), record: &str) -> Result<()> {
+        self.index.push((cursor, self.bytes, record.len()));
+        self.bytes += record.len() as u64;
+        self.file.write_all(record.as_bytes()).map_err(spooling)
+    }
+
+    /// Records that tie stay in the order in which they came.
+    pub(super) fn in_order(
+        mut self,
+        mut take: impl FnMut((Rank, String), &str) -> Result<()>,
+    ) -> Result<()> {
+        self.file.flush().map_err(spooling)?;
+        self.index.sort_by(|a, b| a.0.0.cmp(&b.0.0));
+        self.index.into_iter().try_for_each(|(cursor, offset, length)| {
+            let mut record = vec![0; length];
+            self.file.get_ref().read_exact_at(&mut record, offset).map_err(spooling)?;
+            take(cursor, &String::from_utf8_lossy(&record))
+        })
+    }
+}

@@ -1,0 +1,174 @@
+//! `token` and `apply`.
+
+use std::io;
+
+use serde_json::json;
+use tenter::{Applied, Error, ErrorKind, ErrorName, Grants, Terms};
+use tenter_core::text::listed;
+
+use super::Session;
+use crate::{
+    args::TokenLimits,
+    failure::{Failure, Outcome},
+    output::{Listing, Output},
+    terminal,
+};
+
+fn given(token: Option<&str>) -> tenter::Result<String> {
+    match token {
+        Some("-") => {
+            io::read_to_string(io::stdin()).map_err(|cause| Error::from_io(&cause, "stdin"))
+        }
+        Some(token) => Ok(token.to_owned()),
+        None => tenter::open(".")?.owner_token(),
+    }
+}
+
+fn terms(TokenLimits { read, write, land, expires }: TokenLimits, admin: bool) -> Terms {
+    let (mut terms, mut grants) = (Terms::default(), Grants::default());
+    (grants.admin, grants.read, grants.write, grants.land) = (admin, read, write, land);
+    terms.grants = Some(grants).filter(|grants| *grants != Grants::default());
+    terms.expires = expires.map(|age| tenter::now().plus(age));
+    terms
+}
+
+fn print(token: &str, output: &mut Output) -> Outcome {
+    match output.is_json() {
+        true => output.document(&json!({"token": token, "id": tenter::inspect_token(token)?.id})),
+        false => output.line(token),
+    }
+}
+
+pub(super) fn narrow(token: Option<&str>, limits: TokenLimits, output: &mut Output) -> Outcome {
+    let terms = terms(limits, false);
+    if terms == Terms::default() {
+        return Err(ErrorName::InvalidArgument
+            .with("nothing is taken away")
+            .with_hint("pass --read, --write, --land or --expires")
+            .into());
+    }
+    print(&tenter::narrow_token(&given(token)?, &terms)?, output)
+}
+
+pub(super) fn inspect(token: Option<&str>, output: &mut Output) -> Outcome {
+    let token = given(token)?;
+    let info = tenter::inspect_token(&token)?;
+    let verdict = match tenter::open(".") {
+        Err(error) if error.name() == ErrorName::StoreSelectorAbsent => None,
+        store => Some(store?.admit(&token)),
+    };
+    let status = match &verdict {
+        None => "not verified: there is no project here",
+        Some(Ok(_)) => "accepted",
+        Some(Err(error)) => error.message(),
+    };
+    if output.is_json() {
+        let mut document = json!(info);
+        (document["accepted"], document["status"]) =
+            (json!(verdict.as_ref().map(Result::is_ok)), json!(status));
+        return output.document(&document);
+    }
+    let mut rows = vec![("id", info.id), ("subject", info.subject)];
+    rows.extend(info.claims.iter().map(|(name, value)| ("claim", format!("{name}={value}"))));
+    rows.extend(info.grants.iter().enumerate().map(|(place, grants)| {
+        (if place == 0 { "grants" } else { "narrowed to" }, describe(grants))
+    }));
+    rows.extend(info.narrowed_from.into_iter().map(|id| ("narrowed from", id)));
+    rows.push(("expires", info.expires.map_or("never".to_owned(), |time| time.to_string())));
+    rows.push(("status", status.to_owned()));
+    output.listing(Listing {
+        columns: ["field", "value"],
+        rows: rows.into_iter().map(|(field, value)| [json!(field), json!(value)]).collect(),
+    })
+}
+
+fn describe(grants: &Grants) -> String {
+    let lists = [("read", &grants.read), ("write", &grants.write), ("land", &grants.land)];
+    let each = lists
+        .into_iter()
+        .filter(|(_, patterns)| !patterns.is_empty())
+        .map(|(action, patterns)| format!("{action} {}", listed(patterns)));
+    let all: Vec<_> = grants.admin.then(|| "admin".to_owned()).into_iter().chain(each).collect();
+    if all.is_empty() { "nothing".to_owned() } else { all.join("; ") }
+}
+
+impl Session<'_> {
+    pub(super) fn mint(
+        self,
+        subject: String,
+        limits: TokenLimits,
+        admin: bool,
+        claims: Vec<(String, String)>,
+    ) -> Outcome {
+        let mut terms = terms(limits, admin);
+        terms.subject = Some(subject);
+        for (name, value) in claims {
+            if terms.claims.insert(name.clone(), value).is_some() {
+                let error =
+                    ErrorName::InvalidArgument.with(format!("the claim {name} is given twice"));
+                return Err(error
+                    .with_hint("join its values with commas, and split them in the policy")
+                    .into());
+            }
+        }
+        let token = self.store.mint(&self.caller, &terms)?;
+        if terms.grants.is_none() {
+            terminal::note("the token grants nothing; see --read");
+        }
+        print(&token, self.output)
+    }
+
+    /// With no token, it revokes the old keys.
+    pub(super) fn revoke(self, token: Option<&str>) -> Outcome {
+        let revoked = match token {
+            Some(_) => self.store.revoke(&self.caller, &given(token)?)?,
+            None => {
+                self.store.revoke_old_keys(&self.caller).map(|()| "every older key".to_owned())?
+            }
+        };
+        self.output.follows_commit = true;
+        if self.store.owner().is_err_and(|error| error.name() == ErrorName::TokenInvalid) {
+            terminal::note("the owner's token no longer works; `tenter init` mints another");
+        }
+        if self.output.is_json() {
+            self.output.document(&json!({"revoked": revoked}))
+        } else {
+            self.output.line(format!("revoked {revoked}"))
+        }
+    }
+
+    pub(super) fn rotate(self) -> Outcome {
+        self.store.rotate_key(&self.caller)?;
+        self.output.follows_commit = true;
+        match self.output.is_json() {
+            true => self.output.document(&json!({"rotated": true})),
+            false => self.output.line("new tokens are signed with a new key; older ones work until `tenter token revoke --old-keys`"),
+        }
+    }
+
+    pub(super) fn apply(self) -> Outcome {
+        let applied = self.store.apply(&self.caller)?;
+        let row = |Applied { data_id, state, error, .. }: &Applied| {
+            [
+                json!(data_id),
+                json!(state),
+                json!(error.as_ref().filter(|_| *state == "closed").map(Error::hint)),
+            ]
+        };
+        self.output.list(
+            &applied,
+            Listing {
+                columns: ["dataset", "state", "to open it"],
+                rows: applied.iter().map(row).collect(),
+            },
+        )?;
+        self.output.flush()?;
+        let broken: Vec<_> = applied
+            .iter()
+            .filter(|applied| applied.state == "broken")
+            .flat_map(|applied| &applied.error)
+            .collect();
+        broken.iter().copied().for_each(terminal::error);
+        if broken.is_empty() { Ok(()) } else { Err(Failure::Reported(ErrorKind::Refused)) }
+    }
+}

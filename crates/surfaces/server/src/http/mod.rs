@@ -1,0 +1,117 @@
+//! The routes. `openapi.json` describes each.
+
+mod caller;
+mod failure;
+mod params;
+mod reads;
+mod watch;
+mod writes;
+
+use std::{sync::Arc, time::Instant};
+
+use axum::{
+    Json, Router,
+    extract::{MatchedPath, Request, State},
+    http::{HeaderValue, StatusCode, header},
+    middleware::{self, Next},
+    response::{IntoResponse, Response},
+    routing::{get, post},
+};
+pub(crate) use caller::Caller;
+use failure::Failure;
+use rmcp::transport::streamable_http_server::{
+    StreamableHttpServerConfig, StreamableHttpService, session::never::NeverSessionManager,
+};
+use serde_json::json;
+use tenter::ErrorName;
+
+use crate::{
+    mcp::Tools,
+    service::{FACES, Service},
+};
+
+/// Of any body but an upload's.
+const MAX_BODY_BYTES: usize = 1 << 20;
+
+type Shared = State<Arc<Service>>;
+type Answer = Result<Response, Failure>;
+
+pub(crate) fn router(service: &Arc<Service>) -> Router {
+    let openapi = ([(header::CONTENT_TYPE, "application/json")], include_str!("openapi.json"));
+    Router::new()
+        .route("/faces", get(Json(json!({"faces": FACES}))))
+        .route("/metrics", get(metrics))
+        .route("/openapi.json", get(openapi))
+        .route("/stores/{store}/datasets", get(reads::datasets))
+        .route("/stores/{store}/lineage", get(reads::lineage))
+        .route("/stores/{store}/cut", get(reads::cut))
+        .route("/stores/{store}/why", get(reads::why))
+        .route("/stores/{store}/query", post(reads::query))
+        .route("/stores/{store}/watch", get(watch::watch))
+        .route("/stores/{store}/land", post(writes::land))
+        .route("/stores/{store}/publish", post(writes::publish))
+        .route("/stores/{store}/wake", post(writes::wake))
+        .route_service("/mcp", mcp(service))
+        .fallback(|| async { unrouted(StatusCode::NOT_FOUND, "there is no such route") })
+        .method_not_allowed_fallback(|| async {
+            unrouted(StatusCode::METHOD_NOT_ALLOWED, "the route does not take this method")
+        })
+        .layer(middleware::from_fn_with_state(Arc::clone(service), caller::admit))
+        .route("/health", get(Json(json!({"status": "ready"}))))
+        .layer(middleware::from_fn_with_state(Arc::clone(service), finish))
+        .with_state(Arc::clone(service))
+}
+
+fn unrouted(status: StatusCode, message: &str) -> Response {
+    (
+        status,
+        Failure(
+            ErrorName::InvalidArgument.with(message).with_hint("/openapi.json lists the routes"),
+        ),
+    )
+        .into_response()
+}
+
+/// With no sessions, every request stands on its own token. That token is also why any host name
+/// will do: a page that rebinds its name to this address has none.
+fn mcp(service: &Arc<Service>) -> StreamableHttpService<Tools, NeverSessionManager> {
+    let config = StreamableHttpServerConfig::default()
+        .with_legacy_session_mode(false)
+        .with_json_response(true)
+        .with_max_request_body_bytes(MAX_BODY_BYTES)
+        .disable_allowed_hosts();
+    let service = Arc::clone(service);
+    StreamableHttpService::new(
+        move || Ok(Tools { service: Arc::clone(&service), caller: None }),
+        Arc::default(),
+        config,
+    )
+}
+
+async fn metrics(State(service): Shared) -> Response {
+    (
+        [(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],
+        service.metrics.text(),
+    )
+        .into_response()
+}
+
+async fn finish(
+    State(service): Shared,
+    route: Option<MatchedPath>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let started = Instant::now();
+    let mut response = next.run(request).await;
+    service.metrics.answered(
+        route.as_ref().map_or("other", MatchedPath::as_str),
+        response.status().as_u16(),
+        started.elapsed(),
+    );
+    response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    response
+        .headers_mut()
+        .insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    response
+}

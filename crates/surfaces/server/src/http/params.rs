@@ -1,0 +1,83 @@
+//! A query string. A parameter that nothing asks for is refused, since it is likely a slip.
+
+use std::convert::Infallible;
+
+use axum::{extract::FromRequestParts, http::request::Parts};
+use tenter::{Error, ErrorName, Result};
+use tenter_core::text::excerpt;
+
+/// As many as one request may name.
+const MAX_DATASETS: usize = 256;
+
+pub(super) struct Params(Vec<(String, String)>);
+
+pub(super) fn invalid(message: String) -> Error {
+    ErrorName::InvalidArgument
+        .with(message)
+        .with_hint("/openapi.json lists each route's parameters")
+}
+
+impl<S: Sync> FromRequestParts<S> for Params {
+    type Rejection = Infallible;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Infallible> {
+        Ok(Self(
+            url::form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes())
+                .into_owned()
+                .collect(),
+        ))
+    }
+}
+
+impl Params {
+    pub(super) fn all(&mut self, name: &str) -> Vec<String> {
+        self.0.extract_if(.., |(other, _)| other == name).map(|(_, value)| value).collect()
+    }
+
+    pub(super) fn optional(&mut self, name: &str) -> Result<Option<String>> {
+        let mut values = self.all(name);
+        if values.len() > 1 {
+            Err(invalid(format!("`{name}` is given twice")))
+        } else {
+            Ok(values.pop())
+        }
+    }
+
+    pub(super) fn one(&mut self, name: &str) -> Result<String> {
+        self.optional(name)?.ok_or_else(|| invalid(format!("`{name}` is missing")))
+    }
+
+    pub(super) fn parsed<T>(
+        &mut self,
+        name: &str,
+        parse: impl Fn(&str) -> Result<T>,
+    ) -> Result<Option<T>> {
+        self.optional(name)?
+            .map(|text| parse(&text).map_err(|error| error.at(format_args!("`{name}`"))))
+            .transpose()
+    }
+
+    pub(super) fn flag(&mut self, name: &str) -> Result<bool> {
+        let parse = |text: &str| match text {
+            "" | "1" | "true" => Ok(true),
+            "0" | "false" => Ok(false),
+            _ => Err(invalid("it is not true or false".to_owned())),
+        };
+        Ok(self.parsed(name, parse)?.unwrap_or(false))
+    }
+
+    pub(super) fn ids(&mut self) -> Result<Vec<String>> {
+        let ids = self.all("id");
+        if (1..=MAX_DATASETS).contains(&ids.len()) {
+            Ok(ids)
+        } else {
+            Err(invalid(format!("give `id` from 1 to {MAX_DATASETS} times")))
+        }
+    }
+
+    pub(super) fn finish(self) -> Result<()> {
+        self.0.first().map_or(Ok(()), |(name, _)| {
+            Err(invalid(format!("{} is no parameter of this route", excerpt(name))))
+        })
+    }
+}

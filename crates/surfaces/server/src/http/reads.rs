@@ -1,0 +1,117 @@
+use axum::{
+    Extension, Json,
+    body::{self, Body},
+    extract::State,
+    http::{HeaderMap, header},
+    response::IntoResponse,
+};
+use serde_json::{Value, json};
+use tenter::{Admission, ErrorName, Result, Store};
+
+use super::{
+    Answer, Caller, MAX_BODY_BYTES, Shared,
+    params::{Params, invalid},
+};
+use crate::{
+    answers,
+    query::{Form, Question, time},
+};
+
+const ARROW_STREAM: &str = "application/vnd.apache.arrow.stream";
+
+async fn document(
+    State(service): Shared,
+    Caller { store, admission }: Caller,
+    params: Params,
+    make: impl FnOnce(&Store, &Admission) -> Result<Value> + Send + 'static,
+) -> Answer {
+    params.finish()?;
+    Ok(Json(service.read(&store, move |store, _| make(store, &admission)).await?).into_response())
+}
+
+pub(super) async fn datasets(
+    service: Shared,
+    Extension(caller): Extension<Caller>,
+    mut params: Params,
+) -> Answer {
+    let only = params.optional("id")?;
+    let list = move |store: &Store, caller: &Admission| match only {
+        Some(id) => Ok(json!([store.dataset(caller, id)?])),
+        None => Ok(json!(store.datasets(caller)?)),
+    };
+    document(service, caller, params, list).await
+}
+
+pub(super) async fn lineage(
+    service: Shared,
+    Extension(caller): Extension<Caller>,
+    mut params: Params,
+) -> Answer {
+    let focus = params.optional("id")?;
+    document(service, caller, params, move |store, caller| {
+        Ok(answers::lineage(store, caller, focus.as_deref())?.into())
+    })
+    .await
+}
+
+pub(super) async fn cut(
+    service: Shared,
+    Extension(caller): Extension<Caller>,
+    mut params: Params,
+) -> Answer {
+    let (ids, as_of) = (params.ids()?, time(params.optional("as_of")?.as_deref())?);
+    document(service, caller, params, move |store, caller| {
+        Ok(json!(store.cut(caller, &ids, as_of)?))
+    })
+    .await
+}
+
+pub(super) async fn why(
+    service: Shared,
+    Extension(caller): Extension<Caller>,
+    mut params: Params,
+) -> Answer {
+    let (ids, as_of) = (params.ids()?, time(params.optional("as_of")?.as_deref())?);
+    document(service, caller, params, move |store, caller| {
+        Ok(json!({"forests": store.why(caller, &ids, as_of)?}))
+    })
+    .await
+}
+
+pub(super) async fn query(
+    State(service): Shared,
+    Extension(caller): Extension<Caller>,
+    params: Params,
+    headers: HeaderMap,
+    body: Body,
+) -> Answer {
+    params.finish()?;
+    let body = tokio::time::timeout(
+        caller.store.serve_settings().timeout,
+        body::to_bytes(body, MAX_BODY_BYTES),
+    )
+    .await;
+    let body = body.map_err(|_| invalid("the body did not arrive in time".to_owned()))?;
+    let body = body
+        .map_err(|_| ErrorName::LimitExceeded.with("the body is over 1 MiB, or was cut short"))?;
+    let question: Question = serde_json::from_slice(&body)
+        .map_err(|cause| invalid(format!("the body is not a query: {cause}")))?;
+    let accepts = |kind: &str| {
+        headers
+            .get_all(header::ACCEPT)
+            .iter()
+            .any(|value| value.to_str().is_ok_and(|value| value.contains(kind)))
+    };
+    let form = if accepts(ARROW_STREAM) { Form::Arrow } else { Form::Json };
+    let reply = service.query(&caller.store, &caller.admission, question, form).await?;
+    if form == Form::Json {
+        return Ok(([(header::CONTENT_TYPE, "application/json")], reply.envelope()).into_response());
+    }
+    let about = [
+        ("content-type", ARROW_STREAM.to_owned()),
+        ("tenter-receipt", reply.source["receipt"].as_str().unwrap_or_default().to_owned()),
+        ("tenter-consistent", reply.source["consistent"].to_string()),
+        ("tenter-truncated", reply.rendered.truncated.to_string()),
+    ];
+    Ok((about, reply.rendered.body).into_response())
+}

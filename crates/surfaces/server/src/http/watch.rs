@@ -1,0 +1,56 @@
+//! Server-sent events, one for each cut.
+
+use std::{convert::Infallible, time::Duration};
+
+use axum::{
+    Extension,
+    extract::State,
+    response::{
+        IntoResponse,
+        sse::{Event, KeepAlive, Sse},
+    },
+};
+use futures::StreamExt;
+use serde_json::json;
+use tokio::sync::mpsc;
+
+use super::{Answer, Caller, Shared, params::Params};
+use crate::{answers, service::blocking};
+
+const LOOK_EVERY: Duration = Duration::from_millis(100);
+
+pub(super) async fn watch(
+    State(service): Shared,
+    Extension(Caller { store, admission }): Extension<Caller>,
+    mut params: Params,
+) -> Answer {
+    let (ids, is_admin) = (params.ids()?, admission.is_admin());
+    params.finish()?;
+    let turn = service.watches.enter().await?;
+    let mut watch = blocking(None, move |_| store.watch(&admission, &ids)).await?;
+
+    // While a slow reader leaves no room here, the watch skips to the newest cut.
+    let ((sender, mut events), closing) = (mpsc::channel(1), service.closing.clone());
+    tokio::task::spawn_blocking(move || {
+        let _turn = turn;
+        while !sender.is_closed() {
+            match watch.next_within(LOOK_EVERY) {
+                Ok(None) => {}
+                Ok(Some(delivery)) => drop(sender.blocking_send(
+                    Event::default().event("cut").data(json!(delivery).to_string()),
+                )),
+                Err(error) => {
+                    let failure = answers::failure(&service.for_caller(error, is_admin));
+                    return drop(
+                        sender.blocking_send(
+                            Event::default().event("error").data(failure.to_string()),
+                        ),
+                    );
+                }
+            }
+        }
+    });
+    let events = futures::stream::poll_fn(move |context| events.poll_recv(context))
+        .take_until(closing.cancelled_owned());
+    Ok(Sse::new(events.map(Ok::<_, Infallible>)).keep_alive(KeepAlive::default()).into_response())
+}

@@ -1,0 +1,112 @@
+//! HTTP and MCP. They only translate: every row comes from the library, under the caller's token.
+
+mod answers;
+mod gate;
+mod http;
+mod mcp;
+mod metrics;
+mod project;
+mod query;
+mod service;
+
+use std::{net::SocketAddr, sync::Arc, time::Duration};
+
+use rmcp::ServiceExt;
+use service::Service;
+use tenter::{Admission, Error, ErrorName, Result, Stop, Store};
+use tokio::{net::TcpListener, runtime::Runtime};
+
+/// Planning a statement recurses over its expressions.
+const STACK_BYTES: usize = 16 << 20;
+const LOOK_EVERY: Duration = Duration::from_millis(50);
+
+/// Serves until `stop`, and then finishes the requests in hand. `log` is given lines for the operator.
+pub fn serve(
+    store: Store,
+    listen: SocketAddr,
+    stop: &Stop,
+    log: impl Fn(&str) + Send + Sync + 'static,
+) -> Result<()> {
+    let service = Service::new(store, Arc::new(log));
+    run(async {
+        let unusable = |cause| {
+            Error::from_io(&cause, format_args!("cannot listen on {listen}"))
+                .with_hint("choose another address with --listen")
+        };
+        let listener = TcpListener::bind(listen).await.map_err(unusable)?;
+        let address = listener.local_addr().map_err(unusable)?;
+        (service.log)(&format!("listening on http://{address}"));
+        if !address.ip().is_loopback() {
+            (service.log)(
+                "tokens and rows travel in the clear; put a proxy that speaks TLS in front",
+            );
+        }
+        let listener = axum::serve::ListenerExt::tap_io(listener, |connection| {
+            drop(connection.set_nodelay(true))
+        });
+        let serving = axum::serve(listener, http::router(&service))
+            .with_graceful_shutdown(service.closing.clone().cancelled_owned());
+        let giving_up = async {
+            requested(stop).await;
+            service.closing.cancel();
+            tokio::time::sleep(
+                service.project.current().serve_settings().timeout + Duration::from_secs(1),
+            )
+            .await;
+        };
+        tokio::select! {
+            served = serving => served.map_err(unusable),
+            () = giving_up => Ok(()),
+        }
+    })
+}
+
+/// Serves one MCP client on stdin and stdout, under one admission, until it leaves or until `stop`.
+pub fn serve_stdio(
+    store: Store,
+    caller: Admission,
+    require: &[String],
+    stop: &Stop,
+    log: impl Fn(&str) + Send + Sync + 'static,
+) -> Result<()> {
+    service::require(require)?;
+    let tools = mcp::Tools { service: Service::new(store, Arc::new(log)), caller: Some(caller) };
+    let serving = async {
+        match tools.serve(rmcp::transport::stdio()).await {
+            Ok(session) => session
+                .waiting()
+                .await
+                .map(drop)
+                .map_err(|cause| ErrorName::Internal.with(cause.to_string())),
+            Err(rmcp::service::ServerInitializeError::ConnectionClosed(_)) => Ok(()),
+            Err(cause) => Err(ErrorName::InvalidArgument
+                .with(format!("the client did not begin an MCP session: {cause}"))),
+        }
+    };
+    run(async {
+        tokio::select! {
+            served = serving => served,
+            () = requested(stop) => Ok(()),
+        }
+    })
+}
+
+async fn requested(stop: &Stop) {
+    while !stop.is_requested() {
+        tokio::time::sleep(LOOK_EVERY).await;
+    }
+}
+
+fn run(work: impl Future<Output = Result<()>>) -> Result<()> {
+    let built = tokio::runtime::Builder::new_multi_thread()
+        .thread_name("tenter-serve")
+        .thread_stack_size(STACK_BYTES)
+        .enable_all()
+        .build();
+    let runtime: Runtime =
+        built.map_err(|cause| Error::from_io(&cause, "cannot start the server"))?;
+    let outcome = runtime.block_on(work);
+    // A read of stdin cannot be cancelled, so it is not waited for long.
+    runtime.shutdown_timeout(LOOK_EVERY * 4);
+    outcome
+}

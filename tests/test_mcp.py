@@ -1,0 +1,85 @@
+"""The official MCP client, over both transports."""
+
+import asyncio
+import json
+import subprocess
+
+import pytest
+from clients import over_http, over_stdio, serving
+
+DECLARATION = """
+[dataset."sales/2026 Q1"]
+description = "One row for each order"
+policy = { rows = "region = claim('region')", mask = { Email = "hash" } }
+[dataset.totals]
+sql = 'select count(*) as n from "sales/2026 Q1"'
+declassify = true
+"""
+
+
+@pytest.mark.parametrize("transport", ["stdio", "http"])
+def test_the_official_client_lists_and_calls_every_tool(project, transport):
+    project.declare(DECLARATION)
+    rows = "region,Email,Unit Price\n" + "eu,a@b.c,2\n" * 150 + "us,d@e.f,9\n"
+    project.ok("publish", "sales/2026 Q1", "-", stdin=rows)
+    project.ok("run", "--once")
+    project.ok("publish", "sales/2026 Q1", "-", stdin=rows + "eu,a@b.c,5\n")
+    token = project.mint("--read", "*", "--claim", "region=eu")
+
+    async def converse(session):
+        called = set()
+
+        async def call(tool, **arguments):
+            result = await session.call_tool(tool, arguments)
+            answer = result.structured_content
+            assert json.loads(result.content[0].text) == answer
+            assert result.is_error == ("error" in answer and answer["error"] is not None)
+            assert result.is_error or (answer["cut"] and answer["receipt"].startswith("t1."))
+            called.add(tool)
+            return answer
+
+        [sales, totals] = (await call("list_datasets"))["datasets"]
+        assert (sales["rows"], sales["description"]) == (151, "One row for each order")
+        described = await call("describe", dataset=sales["data_id"])
+        assert described["masked"] == ["Email"] and len(described["sample"]) == 3
+
+        # The statement is written from nothing but what those two tools gave.
+        price, tables = described["columns"][2]["sql_name"], (sales["sql_name"], totals["sql_name"])
+        answer = await call("query", sql=f"select sum({price}), max(n) from {', '.join(tables)}")
+        assert answer["rows"] == [[300, 151]] and "1 revision behind" in answer["notes"][0]
+        again = await call("query", sql=f"from {tables[0]}", at=answer["receipt"], require=["sql"])
+        assert (len(again["rows"]), again["truncated"]) == (100, True)
+
+        assert (await call("lineage"))["lineage"][1]["inputs"] == [sales["data_id"]]
+        [forest] = (await call("why", datasets=[sales["data_id"], "totals"]))["forests"]
+        assert forest["holds"][0]["held_by"][0]["data_id"] == "totals"
+
+        reads = len(project.audit())
+        absent = await call("query", sql="from totals", require=["telepathy"])
+        assert absent["error"]["name"] == "RequiredFaceAbsent" and len(project.audit()) == reads
+        assert (
+            "describe tool" in (await call("query", sql="select no from totals"))["error"]["hint"]
+        )
+        assert (await call("query", statement="x"))["error"]["name"] == "InvalidArgument"
+        tools = (await session.list_tools()).tools
+        assert {tool.name for tool in tools} == called and len(called) == 5
+        assert all(tool.annotations.read_only_hint for tool in tools)
+
+    async def connect(server):
+        stdio = transport == "stdio"
+        async with over_stdio(project, token) if stdio else over_http(server, token) as session:
+            await converse(session)
+
+    with serving(project) as server:
+        asyncio.run(connect(server))
+
+
+def test_the_child_refuses_before_any_protocol_byte(project, tmp_path_factory):
+    hello = '{"jsonrpc": "2.0", "id": 1, "method": "ping"}\n'
+    for folder, arguments, name in [
+        (tmp_path_factory.mktemp("bare"), [], "StoreSelectorAbsent"),
+        (project.path, ["--require", "sql", "--require", "telepathy"], "RequiredFaceAbsent"),
+    ]:
+        command = ["tenter", "mcp", *arguments]
+        ran = subprocess.run(command, cwd=folder, input=hello, capture_output=True, text=True)
+        assert (ran.returncode, ran.stdout) == (1, "") and f"error[{name}]" in ran.stderr
