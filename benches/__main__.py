@@ -3,7 +3,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from benches import land, large_csv, replay, serve
+from benches import cluster, land, large_csv, replay, serve
 from benches.measure import hardware
 
 BENCHMARKS: dict[str, Callable[[Path], bool]] = {
@@ -12,6 +12,7 @@ BENCHMARKS: dict[str, Callable[[Path], bool]] = {
     "replay": replay.run,
     "serve": serve.load,
     "policy": serve.policy,
+    "cluster": cluster.run,
 }
 
 

@@ -2,7 +2,7 @@ import json
 import subprocess
 
 import pytest
-from servers import api, minio, postgres  # noqa: F401
+from servers import api, broker, bucket, minio, postgres  # noqa: F401
 
 import tenter
 
@@ -10,9 +10,13 @@ import tenter
 class Project:
     """A project directory, driven through the real command."""
 
-    def __init__(self, path):
+    def __init__(self, path, declaration=None, init=True):
         self.path = path
-        self.ok("init")
+        path.mkdir(exist_ok=True)
+        if declaration is not None:
+            self.declare(declaration)
+        if init:
+            self.ok("init")
 
     def run(self, *arguments, stdin=""):
         command = ["tenter", *map(str, arguments)]

@@ -1,4 +1,4 @@
-"""Real servers on loopback. A test that needs one fails if it cannot be started."""
+"""Real servers on loopback. Under `CI=true` a test fails if its server is not installed."""
 
 import json
 import os
@@ -9,7 +9,8 @@ import subprocess
 import tempfile
 import threading
 import urllib.request
-from contextlib import contextmanager, suppress
+import uuid
+from contextlib import ExitStack, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
@@ -24,8 +25,9 @@ S3_KEYS = ("testkey", "s3-s3cr3t-9a7e")
 
 def program(name):
     found = shutil.which(name, path=os.environ.get("TENTER_TEST_SERVERS"))
-    assert found, f"{name} is not installed; `cargo xtask test` installs it with micromamba"
-    return found
+    absent = f"{name} is not installed; `cargo xtask test` installs it"
+    assert found or os.environ.get("CI") != "true", absent
+    return found or pytest.skip(absent)
 
 
 def free_port():
@@ -34,7 +36,7 @@ def free_port():
 
 
 @contextmanager
-def serving(command, is_ready, **options):
+def serving(command, is_ready, stop=signal.SIGINT, **options):
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     with subprocess.Popen(command, **quiet, **options) as server:
         try:
@@ -42,21 +44,35 @@ def serving(command, is_ready, **options):
             assert server.poll() is None, f"{command[0]} did not start"
             yield
         finally:
-            server.send_signal(signal.SIGINT)
+            server.send_signal(stop)
+
+
+def certify(folder, **options):
+    """Writes `ca.crt`, and a `server.crt` and `server.key` for localhost."""
+    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2"
+    for arguments in [
+        "-subj /CN=ca -keyout ca.key -out ca.crt",
+        "-subj /CN=localhost -keyout server.key -out server.crt -CA ca.crt -CAkey ca.key"
+        " -addext subjectAltName=DNS:localhost,IP:127.0.0.1 -addext basicConstraints=CA:false",
+    ]:
+        command = [program("openssl"), *request.split(), *arguments.split()]
+        subprocess.run(command, check=True, capture_output=True, cwd=folder, **options)
 
 
 class Postgres:
     def __init__(self, folder):
         self.port, self.certificate = free_port(), folder / "ca.crt"
         self.url = f"postgres://owner@localhost:{self.port}/postgres?hostaddr=127.0.0.1"
+        self.secret_url = self.url.replace("owner@", f"owner:{PASSWORD}@")
 
-    def attempt(self, statements):
-        command = [program("psql"), "-qAt", "-v", "ON_ERROR_STOP=1", self.url, "-c", statements]
+    def attempt(self, statements, database="postgres"):
+        url = self.url.replace("/postgres?", f"/{database}?")
+        command = [program("psql"), "-qAt", "-v", "ON_ERROR_STOP=1", url, "-c", statements]
         environment = os.environ | {"PGPASSWORD": PASSWORD}
         return subprocess.run(command, env=environment, capture_output=True, text=True)
 
-    def run(self, statements):
-        ran = self.attempt(statements)
+    def run(self, statements, database="postgres"):
+        ran = self.attempt(statements, database)
         assert ran.returncode == 0, ran.stderr
         return ran.stdout
 
@@ -65,34 +81,28 @@ class Postgres:
 def postgres():
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        server, options = Postgres(folder), {"cwd": folder}
+        server, options = Postgres(folder), {}
         (folder / "password").write_text(PASSWORD)
         if os.geteuid() == 0:
             shutil.chown(folder, "nobody")
             options["user"] = "nobody"
-        certify = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2"
-        for name, arguments in [
-            ("initdb", "-U owner -A scram-sha-256 --pwfile password --no-sync -E UTF8 data"),
-            ("openssl", f"{certify} -subj /CN=ca -keyout ca.key -out ca.crt"),
-            (
-                "openssl",
-                f"{certify} -subj /CN=db -keyout data/server.key -out data/server.crt -CA ca.crt"
-                " -CAkey ca.key -addext subjectAltName=DNS:localhost"
-                " -addext basicConstraints=CA:false",
-            ),
-        ]:
-            command = [program(name), *arguments.split()]
-            subprocess.run(command, check=True, capture_output=True, **options)
+        certify(folder, **options)
+        create = "-U owner -A scram-sha-256 --pwfile password --no-sync -E UTF8 data"
+        command = [program("initdb"), *create.split()]
+        subprocess.run(command, check=True, capture_output=True, cwd=folder, **options)
         settings = f"-D data -h 127.0.0.1 -p {server.port} -k {folder} -F -l -c timezone=Asia/Tokyo"
+        settings += f" -c ssl_cert_file={folder}/server.crt -c ssl_key_file={folder}/server.key"
         command = [program("postgres"), *settings.split()]
-        with serving(command, lambda: server.attempt("select").returncode == 0, **options):
+        with serving(
+            command, lambda: not server.attempt("select").returncode, cwd=folder, **options
+        ):
             yield server
 
 
-@pytest.fixture(scope="session")
-def minio(tmp_path_factory):
-    """An S3 client. Its `meta.endpoint_url` is the server's address."""
-    folder, address = tmp_path_factory.mktemp("minio"), f"127.0.0.1:{free_port()}"
+@contextmanager
+def start_minio(folder):
+    """Gives an S3 client. Its `meta.endpoint_url` is the server's address."""
+    address = f"127.0.0.1:{free_port()}"
 
     def is_ready():
         with suppress(OSError):
@@ -103,13 +113,89 @@ def minio(tmp_path_factory):
     command = [program("minio"), "server", "data", "--address", address, "--certs-dir", "certs"]
     os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
     with serving(command, is_ready, cwd=folder, env=os.environ | environment):
-        yield boto3.client(
-            "s3",
-            endpoint_url=f"http://{address}",
-            region_name="us-east-1",
-            aws_access_key_id=S3_KEYS[0],
-            aws_secret_access_key=S3_KEYS[1],
-        )
+        yield aws("s3", f"http://{address}")
+
+
+def aws(service, endpoint):
+    keys = {"aws_access_key_id": S3_KEYS[0], "aws_secret_access_key": S3_KEYS[1]}
+    return boto3.client(service, endpoint_url=endpoint, region_name="us-east-1", **keys)
+
+
+def aws_environment(endpoint):
+    return {
+        "AWS_ACCESS_KEY_ID": S3_KEYS[0],
+        "AWS_SECRET_ACCESS_KEY": S3_KEYS[1],
+        "AWS_ENDPOINT_URL": endpoint,
+        "AWS_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }
+
+
+def new_name():
+    return f"t{uuid.uuid4().hex[:12]}"
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory):
+    with start_minio(tmp_path_factory.mktemp("minio")) as client:
+        yield client
+
+
+@pytest.fixture
+def bucket(minio, monkeypatch):
+    """The name of a new bucket, with its server and keys in the environment."""
+    for name, value in aws_environment(minio.meta.endpoint_url).items():
+        monkeypatch.setenv(name, value)
+    minio.create_bucket(Bucket=(name := new_name()))
+    return name
+
+
+class Broker(ExitStack):
+    """Tansu. With `minio` it keeps its log there, and so can be killed and started again."""
+
+    def __init__(self, minio=None):
+        super().__init__()
+        self.address, self.storage, self.environment = f"127.0.0.1:{free_port()}", "memory://t/", {}
+        if minio:
+            minio.create_bucket(Bucket=(name := new_name()))
+            self.storage, endpoint = f"s3://{name}/", minio.meta.endpoint_url
+            self.environment = aws_environment(endpoint)
+            self.environment |= {"AWS_ENDPOINT": endpoint, "AWS_ALLOW_HTTP": "true"}
+
+    def start(self, *options, advertised=None):
+        def is_ready():
+            with suppress(OSError), socket.create_connection(tuple(self.address.split(":"))):
+                return True
+
+        command = [program("tansu"), "broker", "--silent", "--storage-engine", self.storage]
+        command += ["--listener-url", f"tcp://{self.address}", *options]
+        command += ["--advertised-listener-url", f"tcp://{advertised or self.address}"]
+        environment = os.environ | self.environment
+        self.enter_context(serving(command, is_ready, signal.SIGKILL, env=environment))
+        return self
+
+    def manage(self, *arguments):
+        command = [program("tansu"), *arguments, "--broker", f"tcp://{self.address}"]
+        subprocess.run(command, check=True, capture_output=True)
+
+    def new_topic(self):
+        self.manage("topic", "create", name := new_name())
+        return name
+
+    def notices(self, **settings):
+        """A value for `notices`, on a new topic. Tansu misplaces a fetch from inside a batch."""
+        settings = {"batch.num.messages": 1, "fetch.wait.max.ms": 50} | settings
+        listed = ", ".join(f"'{name}' = '{value}'" for name, value in settings.items())
+        topic = self.new_topic()
+        return f"{{ kafka = '{self.address}', topic = '{topic}', settings = {{ {listed} }} }}"
+
+
+@pytest.fixture(scope="session")
+def broker():
+    """`TENTER_TEST_KAFKA=host:port` puts another broker in Tansu's place."""
+    with Broker() as shared:
+        shared.address = os.environ.get("TENTER_TEST_KAFKA") or shared.start().address
+        yield shared
 
 
 class Handler(BaseHTTPRequestHandler):

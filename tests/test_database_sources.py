@@ -20,7 +20,7 @@ def database(request, project, monkeypatch):
         return
     server = request.getfixturevalue("postgres")
     server.run("drop table if exists orders")
-    monkeypatch.setenv("DATABASE", server.url.replace("owner@", f"owner:{PASSWORD}@"))
+    monkeypatch.setenv("DATABASE", server.secret_url)
     yield server.run, "postgres = 'env:DATABASE'"
 
 

@@ -5,8 +5,10 @@ import itertools
 import json
 import signal
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from pathlib import Path
 
 import pyarrow as pa
 import pytest
@@ -149,6 +151,37 @@ def test_a_full_server_refuses_and_a_caller_who_hangs_up_frees_its_turn(project,
             assert server.query(admin, "select 1").error == (429, "ServerBusy")
         wait_for(lambda: server.query(admin, "select 1").status == 200)
     assert [record["outcome"] for record in project.audit()] == ["Interrupted", "ok"]
+
+
+def test_a_long_join_leaves_room_for_others_and_ends_with_its_caller(project, admin):
+    join = "select count(*) from range(9000000) a, range(9000000) b where a.value + b.value < 0"
+    project.declare("serve.timeout = '1h'")
+
+    def has_gone_idle():
+        def ticks():
+            return sum(
+                map(int, Path(f"/proc/{server.process.pid}/stat").read_text().split()[13:15])
+            )
+
+        before, _ = ticks(), time.sleep(0.3)
+        return ticks() - before < 5
+
+    with serving(project) as server:
+        with closing(server.send("query", admin, json.dumps({"sql": join}))):
+            wait_for(lambda: not has_gone_idle())
+            assert [server.query(admin, "select random()").status for _ in range(20)] == [200] * 20
+        wait_for(has_gone_idle)
+
+
+def test_a_token_is_revoked_past_a_slip_in_the_file_and_its_use_is_then_recorded(project):
+    token = project.mint("--read", "*", subject="ada")
+    narrowed = project.ok("token", "narrow", token, "--read", "t").strip()
+    with serving(project) as server:
+        project.declare("dataset.t.policy.row = 'false'")
+        minted_as = project.json("token", "revoke", token)["revoked"]
+        assert server.query(narrowed, "select 1").error == (401, "TokenInvalid")
+    [record] = project.audit()
+    assert (record["subject"], record["minted_as"]) == ("ada", minted_as)
 
 
 def test_a_stop_finishes_the_requests_in_hand_and_ends_the_streams(project, admin):

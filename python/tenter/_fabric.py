@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tenter import _native
-from tenter._store import FabricConfig, Store
+from tenter._store import FabricConfig, KafkaSettings, Store
 from tenter._times import Time
 from tenter._values import Diagnostics
 from tenter._wiring import TS, Frame, Wiring, default_configs, port_of, wiring, wiring_or_none
@@ -113,6 +113,18 @@ def register_memory_fabric_service(*, prefix: str = "fabric", path: str = DEFAUL
     if (path, prefix) not in services:
         services[path, prefix] = make_memory_fabric_config(prefix=prefix)
     register_fabric_service(services[path, prefix], path=path)
+
+
+def register_kafka_transport(
+    topic: str, identity: str, settings: KafkaSettings, *, path: str = DEFAULT_PATH
+) -> None:
+    """Sends and hears the notices of the store at `path` through Kafka, in this run.
+
+    The arguments are those of `Store.with_kafka`.
+    """
+    transport = (topic, identity, dict(settings))
+    if wiring().transports.setdefault(path, transport) != transport:
+        raise WiringInvalid(f"the path {path!r} is given two different transports")
 
 
 def make_memory_fabric_config(

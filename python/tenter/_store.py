@@ -17,6 +17,7 @@ from tenter.errors import DatasetNotFound, InvalidArgument, StoreCorrupt
 
 Inputs = Cut | Mapping[str, int] | Iterable[DataRevision | DataDependency]
 Path = str | os.PathLike[str]
+KafkaSettings = Mapping[str, str | int | bool]
 
 log = logging.getLogger("tenter")
 
@@ -97,7 +98,12 @@ class FabricConfig:
 
     def __init__(self, store: Store, *, notification_request_limit: int | None = None) -> None:
         self.store = store
+        self._limit = notification_request_limit
         self._native = store._native.config(notification_request_limit)
+
+    def _with_kafka(self, topic: str, identity: str, settings: KafkaSettings) -> FabricConfig:
+        store = self.store.with_kafka(topic, identity, settings)
+        return FabricConfig(store, notification_request_limit=self._limit)
 
 
 class Store:
@@ -281,6 +287,17 @@ class Store:
     def with_token(self, token: str) -> Store:
         """The same store, acting with another token."""
         return Store(self._native.with_token(token))
+
+    def with_kafka(self, topic: str, identity: str, settings: KafkaSettings) -> Store:
+        """The same store, with its notices on a Kafka topic, whatever `tenter.toml` says of them.
+
+        `identity` names the consumer group that keeps its offsets. `settings` are librdkafka's,
+        with `bootstrap.servers` among them, and a value may be `env:NAME` or `file:PATH`.
+        """
+        texts = [
+            (k, str(v).lower() if isinstance(v, bool) else str(v)) for k, v in settings.items()
+        ]
+        return Store(self._native.with_kafka(topic, identity, texts))
 
     def apply(self) -> list[dict[str, Any]]:
         """Makes the store's policies those of `tenter.toml`, and says how each dataset stands."""

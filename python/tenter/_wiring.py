@@ -11,9 +11,9 @@ from datetime import datetime
 from typing import Any, Generic, ParamSpec, TypeVar
 
 from tenter import _frames, _native, _times
-from tenter._store import FabricConfig, log
+from tenter._store import FabricConfig, KafkaSettings, log
 from tenter._values import present
-from tenter.errors import InvalidArgument, WiringInvalid
+from tenter.errors import InvalidArgument, ServiceUnconfigured, WiringInvalid
 
 T = TypeVar("T", covariant=True)
 R = TypeVar("R")
@@ -61,6 +61,7 @@ class Wiring:
         self.scopes: list[str] = []
         self.used_paths: set[str] = set()
         self.configs: dict[str, FabricConfig] = {}
+        self.transports: dict[str, tuple[str, str, KafkaSettings]] = {}
         self.memory_services: dict[tuple[str, str], FabricConfig] = {}
 
     def name(self, name: str) -> str:
@@ -142,6 +143,11 @@ def run_graph(
         _wiring.reset(token)
     for path in current.used_paths & default_configs.keys() - current.configs.keys():
         current.native.register(path, default_configs[path]._native)
+    for path, transport in current.transports.items():
+        config = current.configs.get(path) or default_configs.get(path)
+        if config is None:
+            raise ServiceUnconfigured(f"the path {path!r} has a transport, and no store")
+        current.native.register(path, config._with_kafka(*transport)._native)
 
     ticks: list[tuple[datetime, Any]] = []
 

@@ -128,6 +128,34 @@ class StoreAbsent(TenterError):
     """The project's store has not been created."""
 
 
+class CredentialRefused(TenterError):
+    """S3, Kafka or Postgres refused the credentials, or what was asked under them."""
+
+
+class StoreRefused(TenterError):
+    """The store's server refused a request, for a reason other than its credentials."""
+
+
+class StoreUnsafe(TenterError):
+    """The store's server does not honour conditional writes."""
+
+
+class NotifierUnsafe(TenterError):
+    """A Kafka setting could drop, repeat or reorder notices."""
+
+
+class NotifierAbsent(TenterError):
+    """A store on S3 has no `notices`, or its Kafka topic does not exist."""
+
+
+class SharedCatalogAbsent(TenterError):
+    """A landing on S3 needs a catalog that every writer shares."""
+
+
+class HistoryDiverged(TenterError):
+    """Two copies of a store have each changed in their own way, or are different stores."""
+
+
 class StoreCorrupt(TenterError):
     """Something that an accepted revision names is missing or damaged."""
 

@@ -3,10 +3,16 @@
 use crate::{
     Outcome,
     python::Python,
+    servers,
     shell::{self, build},
 };
 
 pub(crate) fn run(names: &[String]) -> Outcome {
     let python = Python::install()?;
-    shell::run(python.module_using("benches", &build(true)?)?.args(names))
+    shell::run(
+        python
+            .module_using("benches", &build(true)?)?
+            .env("TENTER_TEST_SERVERS", servers::install()?.path)
+            .args(names),
+    )
 }

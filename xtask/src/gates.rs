@@ -46,7 +46,7 @@ struct Link {
 }
 
 pub(crate) fn run(root: &Path) -> Outcome {
-    let violations = violations(root)?;
+    let violations = [violations(root)?, kafka_leaks(root)?].concat();
     if violations.is_empty() {
         println!("gates: every dependency rule holds");
         return Ok(());
@@ -64,13 +64,13 @@ fn violations(root: &Path) -> Outcome<Vec<String>> {
             ("core", None) => is_impure(&link.name),
             (_, role) => matches!(role, Some("storage" | "query")),
         };
-        for path in paths(root, &member.name)? {
+        for path in paths(root, &member.name, "--all-features")? {
             // Only the first forbidden crate on a path is news.
             let [above @ .., parent, last] = &path[..] else { continue };
             if !is_forbidden(last) || path[1..=above.len()].iter().any(is_forbidden) {
                 continue;
             }
-            let route = path.iter().map(|link| &*link.name).collect::<Vec<_>>().join(" -> ");
+            let route = route(&path);
             found.push(match (&*member.role, role_of(&last.name)) {
                 ("core", Some(_)) => {
                     let line = manifest_line(&member.manifest, &path[1].name)?;
@@ -85,6 +85,24 @@ fn violations(root: &Path) -> Outcome<Vec<String>> {
         }
     }
     Ok(found)
+}
+
+/// librdkafka needs a C toolchain and OpenSSL, so only a feature may bring it in.
+fn kafka_leaks(root: &Path) -> Outcome<Vec<String>> {
+    let mut found = Vec::new();
+    for member in members(root)?.iter().filter(|member| member.name != "tenter-kafka") {
+        let paths = paths(root, &member.name, "--no-default-features")?;
+        if let Some(path) =
+            paths.iter().find(|path| path.last().is_some_and(|link| link.name == "rdkafka"))
+        {
+            found.push(format!("error[OptionalFeatureLeak]: {}", route(path)));
+        }
+    }
+    Ok(found)
+}
+
+fn route(path: &[Link]) -> String {
+    path.iter().map(|link| &*link.name).collect::<Vec<_>>().join(" -> ")
 }
 
 fn is_impure(name: &str) -> bool {
@@ -112,9 +130,9 @@ fn members(root: &Path) -> Outcome<Vec<Member>> {
 }
 
 /// The path from `package` to each crate that it links or builds with.
-fn paths(root: &Path, package: &str) -> Outcome<Vec<Vec<Link>>> {
+fn paths(root: &Path, package: &str, features: &str) -> Outcome<Vec<Vec<Link>>> {
     let tree = output(cargo().current_dir(root).args(["tree", "--package", package]).args([
-        "--all-features",
+        features,
         "--edges=normal,build",
         "--prefix=depth",
         "--format=|{p}|{f}|",
@@ -161,7 +179,7 @@ mod tests {
     use super::*;
 
     /// A workspace of empty crates, each given as its folder and the tail of its manifest.
-    fn violations_in(crates: &[(&str, &str)]) -> Vec<String> {
+    fn workspace(crates: &[(&str, &str)]) -> tempfile::TempDir {
         let root = tempfile::tempdir().unwrap();
         for (folder, tail) in crates {
             let name = folder.rsplit('/').next().unwrap();
@@ -177,7 +195,11 @@ mod tests {
         let workspace =
             format!("[workspace]\nresolver = \"3\"\nmembers = {members:?}\nexclude = [\"far\"]");
         fs::write(root.path().join("Cargo.toml"), workspace).unwrap();
-        violations(root.path()).unwrap()
+        root
+    }
+
+    fn violations_in(crates: &[(&str, &str)]) -> Vec<String> {
+        violations(workspace(crates).path()).unwrap()
     }
 
     #[test]
@@ -204,6 +226,26 @@ mod tests {
         .unwrap();
         assert!(found.starts_with("error[TopologyDependencyInversion]: core -> decode"), "{found}");
         assert!(found.ends_with("crates/core/Cargo.toml:5"), "{found}");
+    }
+
+    #[test]
+    fn kafka_may_come_only_with_a_feature() {
+        let leaks = |dependency| {
+            kafka_leaks(
+                workspace(&[("crates/surfaces/cli", dependency), ("far/rdkafka", "")]).path(),
+            )
+            .unwrap()
+        };
+        assert_eq!(
+            leaks(
+                "rdkafka = { path = '../../../far/rdkafka', optional = true }\n[features]\ndefault = ['rdkafka']"
+            ),
+            [""; 0]
+        );
+        assert_eq!(
+            leaks("rdkafka.path = '../../../far/rdkafka'"),
+            ["error[OptionalFeatureLeak]: cli -> rdkafka"]
+        );
     }
 
     #[test]

@@ -8,7 +8,7 @@ use std::{
 
 use crate::{
     Outcome,
-    shell::{cache, output, run},
+    shell::{self, cache, output, run},
 };
 
 const REQUIREMENTS: &str = "tests/requirements.txt";
@@ -48,9 +48,12 @@ impl Python {
         let path =
             [built.to_owned(), self.bin.clone()].into_iter().chain(env::split_paths(&inherited));
         let mut command = self.module(name);
-        command
+        shell::forget_own_package(&mut command)
             .env("PATH", env::join_paths(path)?)
-            .env("PYTHONPATH", package(built)?)
+            .env(
+                "PYTHONPATH",
+                env::join_paths([package(built)?, env::current_dir()?.join("tests")])?,
+            )
             .env_remove("TENTER_TOKEN");
         Ok(command)
     }

@@ -17,17 +17,22 @@ pub(crate) fn enter_workspace() -> Outcome<PathBuf> {
     Ok(root)
 }
 
-/// Cargo, without the variables that `cargo run` set for this program. Some build scripts watch
-/// them, and would otherwise run again whenever a build starts from here instead of a shell.
 pub(crate) fn cargo() -> Command {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    forget_own_package(&mut cargo);
+    cargo
+}
+
+/// Takes out the variables that `cargo run` set for this program. Some build scripts watch them, and
+/// would otherwise run again whenever a build starts from here instead of a shell.
+pub(crate) fn forget_own_package(command: &mut Command) -> &mut Command {
     for (name, _) in env::vars_os() {
         let text = name.to_string_lossy();
         if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
-            cargo.env_remove(name);
+            command.env_remove(name);
         }
     }
-    cargo
+    command
 }
 
 pub(crate) fn output(command: &mut Command) -> Outcome<String> {

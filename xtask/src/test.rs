@@ -9,33 +9,41 @@ use crate::{
     shell::{self, build, cargo},
 };
 
-type Stage = (&'static str, fn(&Path) -> Outcome);
+/// A stage adds a line to the summary for whatever it could not run.
+type Stage = (&'static str, fn(&Path, &mut Vec<String>) -> Outcome);
 
 const STAGES: [Stage; 6] = [
-    ("format", |_| shell::run(cargo().args(["fmt", "--all", "--check"]))),
-    ("gates", gates::run),
-    ("python-lint", lint_python),
-    ("clippy", |_| {
-        shell::run(cargo().args([
-            "clippy",
-            "--workspace",
-            "--all-targets",
-            "--locked",
-            "--",
-            "-D",
-            "warnings",
-        ]))
+    ("format", |_, _| shell::run(cargo().args(["fmt", "--all", "--check"]))),
+    ("gates", |root, _| gates::run(root)),
+    ("python-lint", |_, _| lint_python()),
+    ("clippy", |_, _| clippy("--all-targets").and_then(|()| clippy("--no-default-features"))),
+    ("rust", |_, _| {
+        shell::run(cargo().args(["test", "--workspace", "--locked", "--no-fail-fast"]))
     }),
-    ("rust", |_| shell::run(cargo().args(["test", "--workspace", "--locked", "--no-fail-fast"]))),
     ("python", test_python),
 ];
 
-fn test_python(_: &Path) -> Outcome {
-    let mut pytest = Python::install()?.module_using("pytest", &build(false)?)?;
-    shell::run(pytest.envs(servers::install()?.map(|programs| ("TENTER_TEST_SERVERS", programs))))
+fn clippy(selection: &str) -> Outcome {
+    shell::run(cargo().args([
+        "clippy",
+        "--workspace",
+        selection,
+        "--locked",
+        "--",
+        "-D",
+        "warnings",
+    ]))
 }
 
-fn lint_python(_: &Path) -> Outcome {
+/// These start the servers, so they also run the Rust tests that need one.
+fn test_python(_: &Path, left_out: &mut Vec<String>) -> Outcome {
+    let (mut pytest, servers) =
+        (Python::install()?.module_using("pytest", &build(false)?)?, servers::install()?);
+    left_out.extend(servers.absent);
+    shell::run(pytest.env("TENTER_TEST_SERVERS", servers.path))
+}
+
+fn lint_python() -> Outcome {
     let python = Python::install()?;
     shell::run(python.module("ruff").arg("check"))?;
     shell::run(python.module("ruff").args(["format", "--check"]))?;
@@ -47,17 +55,17 @@ pub(crate) fn run(root: &Path, chosen: &[String]) -> Outcome {
     if let Some(unknown) = chosen.iter().find(|name| !names.contains(&name.as_str())) {
         return Err(format!("no stage is named {unknown}; there are {}", names.join(", ")).into());
     }
-    let (mut summary, mut failed) = (String::new(), Vec::new());
+    let (mut summary, mut failed, mut left_out) = (String::new(), Vec::new(), Vec::new());
     for (name, stage) in STAGES {
         if chosen.is_empty() || chosen.iter().any(|wanted| wanted == name) {
             println!("\n== {name}");
             let started = Instant::now();
-            let outcome = stage(root).inspect_err(|error| eprintln!("{error}"));
+            let outcome = stage(root, &mut left_out).inspect_err(|error| eprintln!("{error}"));
             let verdict = if outcome.is_ok() { "ok" } else { "FAILED" };
             summary += &format!("{name:12} {:7.1} s  {verdict}\n", started.elapsed().as_secs_f64());
             failed.extend(outcome.is_err().then_some(name));
         }
     }
-    println!("\n{summary}");
+    println!("\n{summary}{}", left_out.join("\n"));
     if failed.is_empty() { Ok(()) } else { Err(format!("failed: {}", failed.join(", ")).into()) }
 }

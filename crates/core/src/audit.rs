@@ -7,10 +7,13 @@ use crate::{DataId, Error, Receipt, Result};
 /// One read. It holds no value from any row.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Read {
-    /// `None` if the token could not be verified.
+    /// `None` if no key of the store signed the token.
     pub subject: Option<String>,
     /// The token's id.
     pub token: Option<String>,
+    /// The id of the minted token that it was narrowed from, which revoking would also refuse it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub minted_as: Option<String>,
     /// `load`, `sql`, `diff`, `files`, `subscribe` or, for a token that was refused, `admit`.
     pub action: &'static str,
     pub datasets: Vec<DataId>,

@@ -110,6 +110,20 @@ error_names! {
             => "run `tenter init`, or point at a project with -C",
         StoreAbsent: "The project's store has not been created."
             => "run `tenter init`",
+        CredentialRefused: "S3, Kafka or Postgres refused the credentials, or what was asked under them."
+            => "check the credentials, and the permissions in docs/operations.md",
+        StoreRefused: "The store's server refused a request, for a reason other than its credentials."
+            => "check the bucket, the region and the endpoint under [store]",
+        StoreUnsafe: "The store's server does not honour conditional writes, so commits could overwrite each other."
+            => "use a server that supports If-None-Match and If-Match on PUT",
+        NotifierUnsafe: "A Kafka setting could drop, repeat or reorder notices."
+            => "leave that setting out",
+        NotifierAbsent: "A store on S3 has no `notices`, or its Kafka topic does not exist."
+            => "set `notices` under [store] to { kafka = …, topic = … } or to { poll = \"5s\" }",
+        SharedCatalogAbsent: "A landing on S3 needs a catalog that every writer shares."
+            => "set `catalog` under [store] to a Postgres URL",
+        HistoryDiverged: "Two copies of a store have each changed in their own way, or are different stores."
+            => "nothing can merge them; sync into an empty location, and write to only one copy",
         StoreCorrupt: "Something that an accepted revision names is missing or damaged."
             => "restore the named object from a backup; `tenter run --once --force` rebuilds derived data",
         FormatNewer: "A newer release of Tenter wrote this."

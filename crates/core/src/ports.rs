@@ -51,6 +51,7 @@ pub trait Objects: Send + Sync + Debug {
     /// The bytes of `range` that the object has: fewer than asked for if it ends sooner.
     fn get_range(&self, key: &str, range: Range<u64>) -> Result<Option<Bytes>>;
 
+    /// Unlike the two above, this is never answered from a cache.
     fn get_tagged(&self, key: &str) -> Result<Option<(Bytes, Tag)>>;
 
     fn size(&self, key: &str) -> Result<Option<u64>>;
@@ -81,6 +82,21 @@ pub trait Objects: Send + Sync + Debug {
 
     /// The longest name between two slashes.
     fn max_name_bytes(&self) -> usize;
+
+    /// Whether a request is mostly a wait, so that independent ones are worth sending together.
+    fn is_distant(&self) -> bool {
+        false
+    }
+
+    /// Fails unless conditional writes are allowed and honoured. The first write does this unasked.
+    fn prove_writable(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Drops any local copy of an object, and says whether reading it again could now differ.
+    fn forget(&self, _key: &str, _range: Range<u64>) -> bool {
+        false
+    }
 }
 
 /// An object being written. Dropping it unfinished leaves nothing behind.
@@ -95,9 +111,21 @@ pub trait Locks: Send + Sync + Debug {
     /// `None` if another has it. A name is a key, as for [`Objects`].
     fn try_hold(&self, name: &str) -> Result<Option<Hold>>;
 
+    /// [`Locks::try_hold`] for a name that will never be asked for again, and so need leave no trace.
+    fn try_hold_once(&self, name: &str) -> Result<Option<Hold>> {
+        self.try_hold(name)
+    }
+
     /// The names directly inside `folder` that are held, sorted.
     fn held(&self, folder: &str) -> Result<Vec<String>>;
 }
 
 /// A lock is held until this is dropped.
-pub type Hold = Box<dyn Send + Sync>;
+pub type Hold = Box<dyn Holding>;
+
+pub trait Holding: Send + Sync {
+    /// A lease can run out under a holder that has stalled.
+    fn is_still_held(&self) -> Result<bool> {
+        Ok(true)
+    }
+}

@@ -63,7 +63,8 @@ impl Veil {
     }
 
     pub fn forest(&self, mut forest: Forest) -> Forest {
-        if !self.is_lifted {
+        // That of a hidden root is made up, and veiling it too would tell that it is someone's ancestor.
+        if !self.is_lifted && forest.roots.iter().any(|root| self.shows(root)) {
             forest.cut.retain(|entry| self.shows(entry.data_id()));
             forest.cut.iter_mut().for_each(|entry| entry.revision = self.revision(&entry.revision));
             forest.error = forest.error.map(|error| self.error(error, &forest.roots));

@@ -2,11 +2,13 @@
 //! secrets that they send. No error of this crate holds a secret, a URL's query or a reply's body.
 
 mod allowlist;
+mod background;
 mod blocking;
 mod client;
 mod secrets;
 
 pub use allowlist::Allowlist;
+pub use background::{in_background, start_in_background};
 pub use blocking::Blocking;
 pub use client::{Client, Limits, Request, Response};
 pub use secrets::Secrets;

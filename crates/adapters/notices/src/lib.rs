@@ -2,6 +2,8 @@
 
 mod file_watch;
 mod memory;
+mod poll;
 
 pub use file_watch::FileWatch;
 pub use memory::MemoryNotices;
+pub use poll::{Polled, Unheard};

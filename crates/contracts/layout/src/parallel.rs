@@ -10,6 +10,10 @@ use std::{
     thread,
 };
 
+use tenter_core::ports::Objects;
+
+const DISTANT_REQUESTS: usize = 16;
+
 /// Each worker holds a job's worth of rows, so this also bounds memory on a large machine.
 const MAX_WORKERS: usize = 16;
 
@@ -21,10 +25,41 @@ pub fn workers() -> usize {
 
 /// Applies `job` to every item on all cores, and gives the results in order.
 pub fn map<T: Send, R: Send>(items: Vec<T>, job: impl Fn(T) -> R + Sync) -> Vec<R> {
-    if items.len() < 2 {
+    map_on(workers(), items, job)
+}
+
+/// How many requests to have in flight at once.
+pub fn requests(objects: &dyn Objects) -> usize {
+    if objects.is_distant() { DISTANT_REQUESTS } else { 1 }
+}
+
+/// [`map`] for jobs that wait on `objects`. Near ones are done in turn, on this thread.
+pub fn ask_all<T: Send, R: Send>(
+    objects: &dyn Objects,
+    items: Vec<T>,
+    job: impl Fn(T) -> R + Sync,
+) -> Vec<R> {
+    map_on(requests(objects), items, job)
+}
+
+/// [`ask_all`] for two jobs of different kinds.
+pub fn ask_both<A: Send, B>(
+    objects: &dyn Objects,
+    first: impl FnOnce() -> A + Send,
+    second: impl FnOnce() -> B,
+) -> (A, B) {
+    if objects.is_distant() { join(first, second) } else { (first(), second()) }
+}
+
+pub fn map_on<T: Send, R: Send>(
+    threads: usize,
+    items: Vec<T>,
+    job: impl Fn(T) -> R + Sync,
+) -> Vec<R> {
+    if items.len().min(threads) < 2 {
         return items.into_iter().map(job).collect();
     }
-    let helpers = workers().min(items.len()) - 1;
+    let helpers = threads.min(items.len()) - 1;
     let queue = Mutex::new(items.into_iter().enumerate());
     let next = || queue.lock().ok()?.next();
     let work = || Vec::from_iter(std::iter::from_fn(next).map(|(place, item)| (place, job(item))));
@@ -57,7 +92,7 @@ pub fn map_stream<T: Send, R: Send>(
 ) -> impl Iterator<Item = R> {
     let waves = std::iter::from_fn(move || {
         let items: Vec<T> = items.by_ref().take(wave).collect();
-        (!items.is_empty()).then(|| map(items, &job))
+        (!items.is_empty()).then(|| map_on(wave, items, &job))
     });
     waves.flatten()
 }

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use tenter_core::{
-    DataId, Dependency, ErrorName, Receipt, Result, Revision, Timestamp, Veil,
+    DataId, Dependency, Error, ErrorName, Receipt, Result, Revision, Timestamp, Veil,
     audit::Audited,
     declaration::{Policy, SchemaRule},
     history::History,
@@ -40,6 +40,9 @@ pub trait Versions: History + Send + Sync {
         audited.read.receipt = Some(Receipt::new(true, [revision]));
         Ok(rows.audited(audited))
     }
+
+    /// Fails unless this process can write to the store safely. A long-lived writer asks at its start.
+    fn prove_writable(&self) -> Result<()>;
 
     /// Finds the head of `id`, and starts an attempt at the revision after it.
     fn begin(
@@ -91,6 +94,9 @@ pub struct Commit {
     pub revision: Arc<Revision>,
     /// What kind of change it was.
     pub kind: CommitKind,
+    /// Why its notice has not reached the broker. The revision stands, and the notice is tried
+    /// again for as long as the store is open.
+    pub undelivered: Option<Error>,
 }
 
 impl Commit {
@@ -101,7 +107,7 @@ impl Commit {
 
     #[doc(hidden)]
     pub fn new(revision: Arc<Revision>, kind: CommitKind) -> Self {
-        Self { revision, kind }
+        Self { revision, kind, undelivered: None }
     }
 }
 

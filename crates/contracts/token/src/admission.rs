@@ -61,6 +61,7 @@ impl Admission {
         Read {
             subject: Some(self.token.subject.clone()),
             token: Some(self.token.id.clone()),
+            minted_as: self.token.narrowed_from.first().cloned(),
             action,
             datasets,
             ..Read::default()

@@ -75,6 +75,14 @@ fn context_of(terms: &Terms) -> Result<String> {
         return Err(ErrorName::InvalidArgument
             .with("a subject, a pattern or a claim's name is empty or has a control character"));
     }
+    if terms
+        .expires
+        .is_some_and(|expires| expires.to_string().parse::<tenter_core::Timestamp>().is_err())
+    {
+        return Err(ErrorName::InvalidArgument
+            .with("the expiry is too far away")
+            .with_hint("leave it out for a token that never expires"));
+    }
     serde_json::to_string(terms).map_err(cannot_sign)
 }
 

@@ -2,7 +2,7 @@ use std::{collections::HashSet, sync::Arc};
 
 use biscuit_auth::{Biscuit, PublicKey};
 use serde::{Deserialize, Serialize};
-use tenter_core::{FORMAT_VERSION, Result, Timestamp, codec::Document};
+use tenter_core::{FORMAT_VERSION, Result, Timestamp, audit::Read, codec::Document};
 
 use crate::{
     Admission,
@@ -61,13 +61,23 @@ impl Verifier {
     }
 
     pub fn admit(&self, token: &str, now: Timestamp) -> Result<Admission> {
+        let admission = self.signed(token)?;
+        self.check(&admission, now).map(|()| admission)
+    }
+
+    /// The record of a refusal. It says whose token that was, if it has only expired or been revoked.
+    pub fn refusal(&self, token: &str) -> Read {
+        let unknown = |_| Read { action: "admit", ..Read::default() };
+        self.signed(token).map_or_else(unknown, |signed| signed.reading("admit", Vec::new()))
+    }
+
+    fn signed(&self, token: &str) -> Result<Admission> {
         let bytes = bytes_of(token)?;
         let token = Arc::new(blocks::read(&bytes)?);
         let (issuer, _) =
             (self.keys.iter().rfind(|(_, key)| Biscuit::from(&bytes, key).is_ok()))
                 .ok_or_else(|| invalid("it was altered, or no key of this store signed it"))?;
-        let admission = Admission { token, issuer: Arc::clone(issuer) };
-        self.check(&admission, now).map(|()| admission)
+        Ok(Admission { token, issuer: Arc::clone(issuer) })
     }
 
     /// Anyone can make a key and verify their own token with it, so the key is checked again too.

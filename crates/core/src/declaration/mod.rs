@@ -4,6 +4,7 @@ mod order;
 mod parse;
 mod serve;
 mod source;
+mod store;
 mod validate;
 
 use std::{collections::BTreeMap, time::Duration};
@@ -12,6 +13,7 @@ pub use order::dependency_order;
 use serde::{Deserialize, Serialize};
 pub use serve::ServeSettings;
 pub use source::{Paging, Secret, Setting, SourceDeclaration, SourceKind};
+pub use store::{Compression, Durability, NoticeSettings, PartFormat, S3Settings, StoreSettings};
 
 use crate::DataId;
 
@@ -19,6 +21,8 @@ use crate::DataId;
 #[serde(deny_unknown_fields, default, expecting = "a table")]
 pub struct Declaration {
     pub store: StoreSettings,
+    /// The other copy of the store, for `tenter sync`.
+    pub sync: StoreSettings,
     pub sql: SqlSettings,
     pub run: RunSettings,
     pub serve: ServeSettings,
@@ -65,43 +69,6 @@ impl Declaration {
     pub fn derived(&self) -> impl Iterator<Item = (&DataId, &str)> {
         self.datasets.iter().filter_map(|(id, declared)| Some((id, declared.sql.as_deref()?)))
     }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(deny_unknown_fields, default, expecting = "a table")]
-pub struct StoreSettings {
-    pub url: Option<String>,
-    pub catalog: Option<Setting>,
-    pub durability: Durability,
-    pub format: PartFormat,
-    pub compression: Compression,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Durability {
-    /// A commit is on disk before it is reported.
-    #[default]
-    Sync,
-    /// A commit survives the process, and reaches the disk when the system chooses.
-    Os,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum PartFormat {
-    #[default]
-    Parquet,
-    Arrow,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Compression {
-    #[default]
-    Zstd,
-    Lz4,
-    None,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]

@@ -1,9 +1,9 @@
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use bytesize::ByteSize;
 use serde::{Deserialize, Deserializer, de::Error as _};
 
-use super::Declaration;
+use super::{Declaration, Setting};
 use crate::{
     Error, ErrorName, Result,
     text::{excerpt, listed, nearest},
@@ -22,6 +22,18 @@ impl Declaration {
         let text = decode_text(bytes)?;
         let declared: Self = toml::from_str(&text).map_err(|cause| describe(&cause, &text))?;
         declared.validate().map(|()| declared)
+    }
+
+    /// Reads only its `[store]`.
+    pub fn parse_store(bytes: &[u8]) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Located {
+            #[serde(default)]
+            store: super::StoreSettings,
+        }
+        let text = decode_text(bytes)?;
+        let Located { store } = toml::from_str(&text).map_err(|cause| describe(&cause, &text))?;
+        Ok(Self { store, ..Self::default() })
     }
 }
 
@@ -111,4 +123,19 @@ pub(super) fn memory_size<'de, D: Deserializer<'de>>(input: D) -> Result<u64, D:
     bytes.filter(|&bytes| bytes >= MIN_MEMORY_LIMIT_BYTES).ok_or_else(|| {
         D::Error::custom(format!("{} is not a size of 16MiB or more, such as 4GiB", excerpt(&text)))
     })
+}
+
+/// TOML reads `sasl.username = …` as a table, and Kafka means one name.
+pub(super) fn dotted_settings<'de, D: Deserializer<'de>>(
+    input: D,
+) -> Result<BTreeMap<String, Setting>, D::Error> {
+    let (mut open, mut flat) = (Vec::from_iter(toml::Table::deserialize(input)?), BTreeMap::new());
+    while let Some((name, value)) = open.pop() {
+        match value {
+            toml::Value::Table(inner) => open
+                .extend(inner.into_iter().map(|(last, value)| (format!("{name}.{last}"), value))),
+            value => drop(flat.insert(name, Setting::try_from(value).map_err(D::Error::custom)?)),
+        }
+    }
+    Ok(flat)
 }

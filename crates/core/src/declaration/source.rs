@@ -30,16 +30,22 @@ pub enum Setting {
     Secret(Secret),
 }
 
+impl From<String> for Setting {
+    fn from(text: String) -> Self {
+        match text.split_once(':') {
+            Some(("env", name)) => Self::Secret(Secret::Env(name.to_owned())),
+            Some(("file", path)) => Self::Secret(Secret::File(path.to_owned())),
+            _ => Self::Plain(text),
+        }
+    }
+}
+
 impl TryFrom<toml::Value> for Setting {
     type Error = &'static str;
 
     fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
         Ok(match value {
-            toml::Value::String(text) => match text.split_once(':') {
-                Some(("env", name)) => Self::Secret(Secret::Env(name.to_owned())),
-                Some(("file", path)) => Self::Secret(Secret::File(path.to_owned())),
-                _ => Self::Plain(text),
-            },
+            toml::Value::String(text) => text.into(),
             toml::Value::Integer(number) => Self::Plain(number.to_string()),
             toml::Value::Boolean(truth) => Self::Plain(truth.to_string()),
             _ => return Err("expected text, a whole number or a boolean"),

@@ -12,10 +12,12 @@ const READING: &str = "format delimiter decimal date_order header_line encoding 
 
 impl Declaration {
     pub(super) fn validate(&self) -> Result<()> {
-        if self.store.catalog.as_ref().is_some_and(holds_password) {
-            return Err(
-                ErrorName::DeclarationInvalid.with(format!("tenter.toml: {}", in_clear("catalog")))
-            );
+        for (table, settings) in [("store", &self.store), ("sync", &self.sync)] {
+            if let Some(fault) = settings.fault() {
+                return Err(
+                    ErrorName::DeclarationInvalid.with(format!("tenter.toml, [{table}]: {fault}"))
+                );
+            }
         }
         for (id, dataset) in &self.datasets {
             let place = format!("tenter.toml, [dataset.{:?}]", id.as_str());
@@ -49,9 +51,8 @@ impl DatasetDeclaration {
                 !self.key.is_empty(),
             ),
         ];
-        if let Some((key, _, needed, _)) = needs.iter().find(|(_, is_set, _, has)| *is_set && !has)
-        {
-            return Some(format!("`{key}` needs `{needed}`"));
+        if let Some(fault) = unmet(&needs) {
+            return Some(fault);
         }
         if matches!(self.credential, Some(Setting::Plain(_))) {
             return Some(in_clear("credential"));
@@ -174,7 +175,13 @@ impl Paging {
     }
 }
 
-fn in_clear(key: &str) -> String {
+/// Each entry is a key, whether it is set, the key that it needs, and whether that is.
+pub(super) fn unmet(needs: &[(&str, bool, &str, bool)]) -> Option<String> {
+    let (key, _, needed, _) = needs.iter().find(|(_, is_set, _, has)| *is_set && !has)?;
+    Some(format!("`{key}` needs `{needed}`"))
+}
+
+pub(super) fn in_clear(key: &str) -> String {
     format!("`{key}` holds a secret; give the whole value as \"env:NAME\" or \"file:PATH\"")
 }
 
@@ -186,7 +193,7 @@ fn is_credential(name: &str) -> bool {
             .any(|end| name.ends_with(end))
 }
 
-fn has_user_password(url: &str) -> bool {
+pub(super) fn has_user_password(url: &str) -> bool {
     let authority = url.split_once("://").and_then(|(_, rest)| rest.split(['/', '?']).next());
     authority
         .and_then(|authority| authority.rsplit_once('@'))
@@ -200,6 +207,6 @@ fn has_credential_param(url: &str) -> bool {
         .any(|(name, _)| is_credential(name))
 }
 
-fn holds_password(setting: &Setting) -> bool {
+pub(super) fn holds_password(setting: &Setting) -> bool {
     matches!(setting, Setting::Plain(url) if has_user_password(url) || url.replace(' ', "").contains("password="))
 }

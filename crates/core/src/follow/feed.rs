@@ -8,10 +8,27 @@ use crate::{DataId, Event, Events, Result, Revision, Timestamp, ports::Clock};
 
 /// Tells readers of commits. A notice is only a hint: the store is the truth.
 pub trait Notifier: Send + Sync {
+    /// Returns once the notice has been delivered, or has failed.
     fn send(&self, revision: &Arc<Revision>) -> Result<()>;
+
+    /// The way to send without waiting, if notices pass through a broker.
+    fn broker(&self) -> Option<&dyn Broker> {
+        None
+    }
 
     /// Fills `inbox` until the listener is dropped.
     fn listen(&self, inbox: Arc<Inbox>) -> Result<Box<dyn Listener>>;
+}
+
+/// Told once, on any thread, how a delivery ended.
+pub type DeliveryReport = Box<dyn FnOnce(Result<()>) + Send + Sync>;
+
+pub trait Broker: Send + Sync {
+    /// Fails within seconds unless the broker answers, and has the topic.
+    fn connect(&self) -> Result<()>;
+
+    /// Makes one attempt, which ends within a bounded time.
+    fn dispatch(&self, revision: &Arc<Revision>, report: DeliveryReport);
 }
 
 /// One reader's connection. A notifier that hears everything anyway needs neither method.

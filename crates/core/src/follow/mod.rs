@@ -13,7 +13,7 @@ mod replay;
 use std::sync::Arc;
 
 pub use align::Alignment;
-pub use feed::{Feed, Inbox, Listener, Notices, Notifier};
+pub use feed::{Broker, DeliveryReport, Feed, Inbox, Listener, Notices, Notifier};
 pub use live::{Live, MAX_OBSERVED_IDS};
 pub use reader::{Counters, Update};
 pub use replay::Replay;

@@ -23,7 +23,7 @@ impl Runner {
         }
         let run = Run::by_clock(None).start(from).end(to).stop(self.stop.clone());
         let report = RefCell::new(report);
-        let tell = |id: &DataId, outcome| report.borrow_mut()(Report::new(id, outcome));
+        let tell = |id: &DataId, outcome| report.borrow_mut()(self.announced(id, outcome));
         let build = |derivation: &Derivation| {
             let (id, mut is_told) = (&derivation.id, false);
             self.replay_into(derivation, &run, |report| {

@@ -10,13 +10,16 @@ use std::{
     time::Duration,
 };
 
-use tenter_core::{Error, ErrorKind, ErrorName, Result, Revision, follow::Update};
+use tenter_core::{
+    Error, ErrorKind, ErrorName, Result, Revision, follow::Update, keys::encode_segment,
+};
 use tenter_flow::{Graph, LogLevel, Port, Run, Stop, Tick};
 use tenter_layout::CommitKind;
 
 use crate::{Derivation, Outcome, Report, Runner, runner::When};
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
+const PAUSE_FOR_A_TURN: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
 
 /// Planning a statement recurses over its expressions.
@@ -112,7 +115,19 @@ impl Builder {
         if !tick.ticked(self.cuts) && self.retry.is_none() {
             return Ok(None);
         }
-        let (id, forests) = (&self.derivation.id, &tick.value(self.cuts)?.forests);
+        let id = &self.derivation.id;
+        // With the catalog away, a race for the slot settles it instead.
+        let turn = self
+            .runner
+            .turns
+            .as_ref()
+            .map(|turns| turns.try_hold(&format!("{}/build", encode_segment(id))));
+        if matches!(turn, Some(Ok(None))) {
+            self.retry.get_or_insert(FIRST_RETRY);
+            tick.wake_at(self.runner.clock.now().plus(PAUSE_FOR_A_TURN));
+            return Ok(None);
+        }
+        let forests = &tick.value(self.cuts)?.forests;
         let built = self
             .runner
             .store

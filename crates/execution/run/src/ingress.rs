@@ -78,14 +78,14 @@ impl Runner {
                     NewRun { id, deletes: *deletes, stop: self.stop.clone(), ..NewRun::default() };
                 let Commit { revision, kind, .. } =
                     self.store.land(&self.admission, data_id, rows, &run)?;
-                self.config.announce(&revision);
+                let notes = Vec::from_iter(self.config.announce(&revision));
                 let outcome = match kind {
                     CommitKind::Landed { rows } | CommitKind::Deleted { keys: rows } => {
                         Outcome::Landed { revision, batches: 1, rows }
                     }
                     _ => Outcome::Current(revision),
                 };
-                Ok(Some(Report::new(data_id, outcome)))
+                Ok(Some(Report { notes, ..Report::new(data_id, outcome) }))
             }
             Message::Arrived { data_id } => match self.pipelines.get(data_id) {
                 Some(pipeline) => pipeline.clone()?.run(self, Urgency::Now),
@@ -93,7 +93,7 @@ impl Runner {
                     .with(format!("tenter.toml gives {data_id} no source"))),
             },
             Message::Committed { data_id, revision } => {
-                self.config.announce(&self.store.revision(data_id, *revision)?);
+                let _ = self.config.announce(&self.store.revision(data_id, *revision)?);
                 Ok(None)
             }
         }

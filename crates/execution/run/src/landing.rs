@@ -21,6 +21,7 @@ use crate::{
 
 /// How often a daemon looks at its schedules, its awakeables and its queue.
 const LOOK_EVERY: Duration = Duration::from_millis(100);
+const LOOK_AT_A_SERVER_EVERY: Duration = Duration::from_millis(250);
 const PAUSE_AFTER_TROUBLE: Duration = Duration::from_secs(5);
 
 fn spawn<'scope>(
@@ -113,9 +114,10 @@ impl Runner {
 
     fn keep_running(&self, id: &DataId, pipeline: &Pipeline, urgency: Urgency, reports: &Reports) {
         let (mut pause, mut last) = (Duration::ZERO, None::<Report>);
+        let look_every = if self.turns.is_some() { LOOK_AT_A_SERVER_EVERY } else { LOOK_EVERY };
         while self.stop.sleep(pause).is_ok() {
             let ran = pipeline.run(self, urgency);
-            pause = if ran.is_ok() { LOOK_EVERY } else { PAUSE_AFTER_TROUBLE };
+            pause = if ran.is_ok() { look_every } else { PAUSE_AFTER_TROUBLE };
             let Some(report) = told(id, ran) else { continue };
             // A run that found nothing new is worth a line only if the one before did not.
             let is_quiet = matches!(report.outcome, Outcome::Current(_) | Outcome::Waiting(_));

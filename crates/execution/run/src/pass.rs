@@ -29,7 +29,7 @@ impl Runner {
         }
 
         let report = RefCell::new(report);
-        let tell = |id: &DataId, outcome| report.borrow_mut()(Report::new(id, outcome));
+        let tell = |id: &DataId, outcome| report.borrow_mut()(self.announced(id, outcome));
         let build = |derivation: &Derivation| {
             let outcome = self.build_pinned(derivation, &pinned)?;
             if let Some(head) = outcome.revision() {

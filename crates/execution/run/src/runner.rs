@@ -8,7 +8,7 @@ use std::{
 use tenter_core::{
     DataId, ErrorName, Result, Revision, Timestamp,
     declaration::dependency_order,
-    ports::{Clock, Entropy},
+    ports::{Clock, Entropy, Locks},
     queue::Queue,
     resolver::Forest,
 };
@@ -16,7 +16,7 @@ use tenter_flow::{FabricConfig, Stop};
 use tenter_layout::{Provenance, landed::Landings};
 use tenter_token::Admission;
 
-use crate::{Derivation, Journals, Outcome, Pipeline, digest::same_rows};
+use crate::{Derivation, Journals, Outcome, Pipeline, Report, digest::same_rows};
 
 #[derive(Clone)]
 pub struct Runner {
@@ -31,6 +31,8 @@ pub struct Runner {
     pub pipelines: Arc<BTreeMap<DataId, Result<Pipeline>>>,
     /// Only pipelines need the catalog, so only they fail without it.
     pub journals: Result<Journals>,
+    /// Daemons that share these take turns at each derived dataset. That only saves work.
+    pub turns: Option<Arc<dyn Locks>>,
     pub queue: Option<Arc<dyn Queue>>,
     /// Whether batches may come, so that a daemon has a job even with nothing to run.
     pub expects_batches: bool,
@@ -51,6 +53,12 @@ pub(crate) enum When {
 impl Runner {
     pub(crate) fn journals(&self) -> Result<&Journals> {
         self.journals.as_ref().map_err(Clone::clone)
+    }
+
+    /// A head that was already current is advertised too: its notice may never have been sent.
+    pub(crate) fn announced(&self, id: &DataId, outcome: Outcome) -> Report {
+        let notes = Vec::from_iter(outcome.revision().and_then(|head| self.config.announce(head)));
+        Report { notes, ..Report::new(id, outcome) }
     }
 
     pub(crate) fn inputs_of(&self, id: &DataId) -> &[DataId] {

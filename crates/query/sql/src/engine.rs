@@ -23,6 +23,7 @@ use tenter_layout::{Rows, StoredVersion};
 
 use crate::{
     Query, allowed,
+    cancel::Cancel,
     catalog::Catalog,
     errors,
     injected::Landed,
@@ -78,7 +79,9 @@ pub struct Planned {
 impl Planned {
     /// Dropping the rows cancels it.
     pub fn run(self) -> Result<Rows> {
-        let rows = crate::stream::drive(self.engine.start(self.state, self.plan))?;
+        let cancel = Cancel::default();
+        let rows =
+            crate::stream::drive(self.engine.start(self.state, self.plan, cancel.clone()), cancel)?;
         // This also makes every column nullable, so that a stored result's schema does not hang on
         // what the optimiser could prove.
         let planned = Arc::clone(rows.schema());
@@ -183,6 +186,7 @@ impl Engine {
         &self,
         mut state: SessionState,
         plan: LogicalPlan,
+        cancel: Cancel,
     ) -> impl Future<Output = Result<SendableRecordBatchStream>> + use<> {
         let hash_budget = self.memory_limit_bytes as usize / 2;
         async move {
@@ -191,7 +195,7 @@ impl Engine {
             let hash_bytes = memory::hash_table_bytes(&hashing);
             let rows = async move {
                 if hash_bytes.is_none_or(|bytes| bytes <= hash_budget) {
-                    let mut rows = execute_stream(hashing, state.task_ctx())?;
+                    let mut rows = execute_stream(cancel.watch(hashing)?, state.task_ctx())?;
                     let first = rows.next().await;
                     let is_exhausted = |e: &DataFusionError| {
                         matches!(e.find_root(), DataFusionError::ResourcesExhausted(_))
@@ -202,7 +206,9 @@ impl Engine {
                 }
                 state.config_mut().options_mut().optimizer.prefer_hash_join = false;
                 let merging = state.create_physical_plan(&plan).await?;
-                Ok::<_, DataFusionError>(execute_stream(merging, state.task_ctx())?.boxed())
+                Ok::<_, DataFusionError>(
+                    execute_stream(cancel.watch(merging)?, state.task_ctx())?.boxed(),
+                )
             };
             let rows = futures::TryStreamExt::try_flatten(stream::once(rows));
             Ok(Box::pin(RecordBatchStreamAdapter::new(schema, rows)) as SendableRecordBatchStream)

@@ -5,6 +5,7 @@
 
 mod allowed;
 mod bounded;
+mod cancel;
 mod catalog;
 mod checks;
 mod diff;

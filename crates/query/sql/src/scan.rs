@@ -163,7 +163,7 @@ impl TableProvider for VersionTable {
         };
         // The URL is a formality: every read goes through `Parts`.
         let scan = FileScanConfigBuilder::new(ObjectStoreUrl::local_filesystem(), Arc::new(source))
-            .with_file_group(FileGroup::new(files.collect()))
+            .with_file_groups(FileGroup::new(files.collect()).split_files(parts[0].concurrency()))
             .with_statistics(statistics)
             .with_projection_indices(projection.cloned())?
             .with_limit(limit);

@@ -11,8 +11,7 @@ use std::{
 use arrow::{array::RecordBatch, datatypes::SchemaRef};
 use datafusion::execution::SendableRecordBatchStream;
 use futures::StreamExt;
-use parking_lot::Mutex;
-use tenter_core::{Error, ErrorName, Result};
+use tenter_core::{Error, ErrorName, PerProcess, Result};
 use tenter_layout::Rows;
 use tokio::{
     runtime::{Builder, Runtime},
@@ -20,7 +19,7 @@ use tokio::{
     task::AbortHandle,
 };
 
-use crate::errors;
+use crate::{cancel::Cancel, errors};
 
 const BATCHES_AHEAD: usize = 4;
 
@@ -30,22 +29,16 @@ const HEARTBEAT: Duration = Duration::from_millis(100);
 /// Planning recurses over expressions.
 const STACK_BYTES: usize = 16 << 20;
 
-/// One runtime for the process. A forked child has none of its threads, and makes its own.
-fn runtime() -> Result<&'static Runtime> {
-    static RUNTIME: Mutex<Option<(u32, &'static Runtime)>> = Mutex::new(None);
-    let mut current = RUNTIME.lock();
-    if let Some((_, runtime)) = current.filter(|(process, _)| *process == std::process::id()) {
-        return Ok(runtime);
-    }
-    let built = Builder::new_multi_thread()
-        .thread_name("tenter-sql")
-        .thread_stack_size(STACK_BYTES)
-        .enable_time()
-        .build();
-    let runtime = Box::leak(Box::new(
-        built.map_err(|cause| Error::from_io(&cause, "cannot start the SQL engine"))?,
-    ));
-    Ok(current.insert((std::process::id(), runtime)).1)
+fn runtime() -> Result<Arc<Runtime>> {
+    static RUNTIME: PerProcess<Runtime> = PerProcess::new();
+    RUNTIME.get(|| {
+        let built = Builder::new_multi_thread()
+            .thread_name("tenter-sql")
+            .thread_stack_size(STACK_BYTES)
+            .enable_time()
+            .build();
+        built.map_err(|cause| Error::from_io(&cause, "cannot start the SQL engine"))
+    })
 }
 
 /// `None` marks the end, so that a task that died is not taken for one that finished.
@@ -53,6 +46,7 @@ type Message = Option<(Result<RecordBatch>, Option<OwnedSemaphorePermit>)>;
 
 pub(crate) fn drive(
     start: impl Future<Output = Result<SendableRecordBatchStream>> + Send + 'static,
+    cancel: Cancel,
 ) -> Result<Rows> {
     let ((announce, planned), (send, batches)) = (mpsc::channel(), mpsc::channel::<Message>());
     let task = runtime()?.spawn(async move {
@@ -72,7 +66,7 @@ pub(crate) fn drive(
     let schema = planned.recv().map_err(|_| died())??;
     Ok(Rows::new(
         Arc::clone(&schema),
-        Running { schema, batches: Some(batches), task: task.abort_handle() },
+        Running { schema, batches: Some(batches), task: task.abort_handle(), cancel },
     ))
 }
 
@@ -84,6 +78,7 @@ struct Running {
     schema: SchemaRef,
     batches: Option<Receiver<Message>>,
     task: AbortHandle,
+    cancel: Cancel,
 }
 
 impl Iterator for Running {
@@ -105,5 +100,6 @@ impl Iterator for Running {
 impl Drop for Running {
     fn drop(&mut self) {
         self.task.abort();
+        self.cancel.request();
     }
 }

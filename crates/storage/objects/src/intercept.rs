@@ -113,6 +113,18 @@ impl Objects for Intercepted {
     fn max_name_bytes(&self) -> usize {
         self.inner.max_name_bytes()
     }
+
+    fn is_distant(&self) -> bool {
+        self.inner.is_distant()
+    }
+
+    fn prove_writable(&self) -> Result<()> {
+        self.inner.prove_writable()
+    }
+
+    fn forget(&self, key: &str, range: Range<u64>) -> bool {
+        self.inner.forget(key, range)
+    }
 }
 
 impl fmt::Debug for Intercepted {

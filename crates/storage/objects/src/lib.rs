@@ -1,14 +1,18 @@
 //! Backends of the [`Objects`](tenter_core::ports::Objects) port, and of the locks beside them.
 
+mod cache;
 mod directory;
 mod intercept;
 mod locks;
 mod memory;
+mod s3;
 
+pub use cache::{Cached, DiskCache};
 pub use directory::Directory;
 pub use intercept::{Intercepted, Operation, Verdict};
 pub use locks::{FileLocks, MemoryLocks};
 pub use memory::Memory;
+pub use s3::S3;
 use tenter_core::{ErrorName, Result, keys::MAX_KEY_BYTES, text::excerpt};
 
 /// The folders that a directory keeps beside its objects.

@@ -12,7 +12,7 @@ use std::{
 use parking_lot::Mutex;
 use tenter_core::{
     Error, Result,
-    ports::{Hold, Locks},
+    ports::{Hold, Holding, Locks},
 };
 
 use crate::{
@@ -49,6 +49,8 @@ impl LockedFile {
         Ok(is_named.then(|| Self { path: path.to_owned(), _file: file }))
     }
 }
+
+impl Holding for LockedFile {}
 
 impl Drop for LockedFile {
     fn drop(&mut self) {
@@ -88,6 +90,8 @@ impl Locks for FileLocks {
 pub struct MemoryLocks(Arc<Mutex<BTreeSet<String>>>);
 
 struct HeldName(MemoryLocks, String);
+
+impl Holding for HeldName {}
 
 impl Drop for HeldName {
     fn drop(&mut self) {

@@ -23,5 +23,5 @@ pub(crate) fn claim(objects: &dyn Objects, key: &str, body: &[u8]) -> Result<boo
             |second| if first.name().kind() == ErrorKind::Transient { first } else { second },
         )
     })?;
-    Ok(written == Written::Yes || objects.get(key)?.is_some_and(|found| found == body))
+    Ok(written == Written::Yes || objects.get_tagged(key)?.is_some_and(|(found, _)| found == body))
 }

@@ -1,15 +1,18 @@
 //! One dataset's revision slots, and the two indexes derived from them.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
+
+use bytes::Bytes;
+use parking_lot::Mutex;
 
 use tenter_core::{
-    DataId, ErrorName, Result, Revision,
+    DataId, Error, ErrorName, Result, Revision,
     codec::{self, AsOfEntry, Latest},
     keys::{DatasetKeys, parse_ordinal},
     ports::{Objects, Persistence, Tag, Written},
 };
 
-use crate::documents;
+use tenter_layout::parallel::{ask_all, ask_both};
 
 /// A swap is lost only to a writer that moved `latest` forward, and the next writer repairs it.
 const MAX_SWAPS: usize = 8;
@@ -18,7 +21,25 @@ pub(crate) struct Log<'a> {
     pub(crate) objects: &'a dyn Objects,
     pub(crate) id: DataId,
     pub(crate) keys: DatasetKeys,
+    pub(crate) hints: &'a Hints,
 }
+
+/// Where each head was last seen. That only says what to ask a distant store for; nothing is believed.
+#[derive(Default)]
+pub(crate) struct Hints(Mutex<HashMap<DataId, u64>>);
+
+impl Hints {
+    pub(crate) fn raise(&self, objects: &dyn Objects, seen: &Revision) {
+        if objects.is_distant() {
+            let mut hints = self.0.lock();
+            let hint = hints.entry(seen.data_id.clone()).or_default();
+            *hint = seen.revision.max(*hint);
+        }
+    }
+}
+
+/// A slot, and the one after it.
+type Probe = (Result<Option<Arc<Revision>>>, Result<Option<Arc<Revision>>>);
 
 pub(crate) struct Head {
     pub(crate) revision: Option<Arc<Revision>>,
@@ -41,34 +62,61 @@ pub(crate) struct Pointer {
 impl Log<'_> {
     /// Slots ahead of `latest` are accepted history. This writes nothing.
     pub(crate) fn find_head(&self) -> Result<Head> {
-        let latest = self.read_latest()?;
+        let hint = self.hints.0.lock().get(&self.id).copied();
+        let (guessed, latest) = match hint {
+            Some(hint) => ask_both(self.objects, || Some(self.probe(hint)), || self.read_latest()),
+            None => (None, self.read_latest()),
+        };
+        let latest = latest?;
         let known = if latest.revision > 0 { latest.revision } else { self.last_listed()? };
         if known == 0 {
             return Ok(Head { revision: None, latest });
         }
-        let mut head = self.accepted(known)?;
-        while let Some(next) = self.slot(head.revision + 1)? {
-            next.check_follows(&head)?;
-            head = next;
+        let (head, next) =
+            guessed.filter(|_| hint == Some(known)).unwrap_or_else(|| self.probe(known));
+        let (mut head, mut next) = (head?.ok_or_else(|| self.gap(known))?, next?);
+        while let Some(later) = next {
+            later.check_follows(&head)?;
+            (next, head) = (self.slot_now(later.revision + 1)?, later);
         }
+        self.hints.raise(self.objects, &head);
         Ok(Head { revision: Some(head), latest })
+    }
+
+    fn probe(&self, number: u64) -> Probe {
+        ask_both(self.objects, || self.slot_now(number), || self.slot_now(number + 1))
     }
 
     /// A revision that is known to have been accepted.
     pub(crate) fn accepted(&self, number: u64) -> Result<Arc<Revision>> {
-        self.slot(number)?.ok_or_else(|| {
-            let key = self.keys.revision(number);
-            ErrorName::StoreCorrupt.with(format!("{} has a gap: {key} is missing", self.id))
-        })
+        self.slot(number)?.ok_or_else(|| self.gap(number))
+    }
+
+    pub(crate) fn gap(&self, number: u64) -> Error {
+        let key = self.keys.revision(number);
+        ErrorName::StoreCorrupt.with(format!("{} has a gap: {key} is missing", self.id))
     }
 
     pub(crate) fn slot(&self, number: u64) -> Result<Option<Arc<Revision>>> {
         let key = self.keys.revision(number);
-        match documents::read::<Revision>(self.objects, &key)? {
-            Some(found) if (&found.data_id, found.revision) != (&self.id, number) => {
-                Err(ErrorName::StoreCorrupt.with(format!("{key} disagrees with its key")))
-            }
-            found => Ok(found.map(Arc::new)),
+        // A cache must not keep what has since been restored from a backup.
+        let decode = |body: Bytes| {
+            self.decode(number, &body).inspect_err(|_| _ = self.objects.forget(&key, 0..0))
+        };
+        self.objects.get(&key)?.map(decode).transpose()
+    }
+
+    /// Past any cache, so that a head is always what the store itself holds.
+    fn slot_now(&self, number: u64) -> Result<Option<Arc<Revision>>> {
+        let found = self.objects.get_tagged(&self.keys.revision(number))?;
+        found.map(|(body, _)| self.decode(number, &body)).transpose()
+    }
+
+    pub(crate) fn decode(&self, number: u64, body: &[u8]) -> Result<Arc<Revision>> {
+        let key = || self.keys.revision(number);
+        match codec::decode::<Revision>(body).map_err(|error| error.at(key()))? {
+            found if (&found.data_id, found.revision) == (&self.id, number) => Ok(Arc::new(found)),
+            _ => Err(ErrorName::StoreCorrupt.with(format!("{} disagrees with its key", key()))),
         }
     }
 
@@ -95,9 +143,9 @@ impl Log<'_> {
     pub(crate) fn repair(&self, head: Head) -> Result<Head> {
         match head.revision {
             Some(newest) if newest.revision > head.latest.revision => {
-                for number in head.latest.revision + 1..newest.revision {
-                    self.write_as_of(&*self.accepted(number)?)?;
-                }
+                let unindexed = (head.latest.revision + 1..newest.revision).collect();
+                let index = |number| self.write_as_of(&*self.accepted(number)?);
+                ask_all(self.objects, unindexed, index).into_iter().collect::<Result<()>>()?;
                 self.index(&newest, head.latest)?;
                 Ok(Head { revision: Some(newest), latest: self.read_latest()? })
             }
@@ -107,6 +155,7 @@ impl Log<'_> {
 
     /// The as-of entry comes first: `latest` vouches for every entry up to it.
     pub(crate) fn index(&self, accepted: &Revision, mut latest: Pointer) -> Result<()> {
+        self.hints.raise(self.objects, accepted);
         self.write_as_of(accepted)?;
         let (key, body) =
             (self.keys.latest(), codec::encode(&Latest { revision: accepted.revision })?);

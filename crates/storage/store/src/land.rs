@@ -53,7 +53,7 @@ impl Landings for Store {
             .map_err(|error| error.at(id))?;
 
         // 3. Wait for every lower value, take the lock again, and add the run to the head as it is now.
-        let (_lock, table) = lock.map_or_else(take_turn, |lock| Ok((lock, table)))?;
+        let (lock, table) = lock.map_or_else(take_turn, |lock| Ok((lock, table)))?;
         if let Some(earlier) = table.repeated(run) {
             return Ok(earlier);
         }
@@ -65,6 +65,7 @@ impl Landings for Store {
         if now.key != shape.key || (run.deletes && table.landing.tree.is_empty()) {
             return Err(table.slot.lost());
         }
+        sequence.confirm(&lock, &ticket)?;
         lander.commit(table, now, stored, &attempt, &mut writer)
     }
 

@@ -4,6 +4,7 @@ mod access;
 mod ancestry;
 mod documents;
 mod head;
+mod identity;
 mod land;
 mod policies;
 mod provenance;
@@ -14,7 +15,9 @@ mod sequence;
 mod shared;
 mod slot;
 mod store;
+mod sync;
 
 pub use access::not_found;
 pub use policies::Removals;
 pub use store::{Environment, Store};
+pub use sync::{Copied, Synced};

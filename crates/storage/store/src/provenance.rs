@@ -1,11 +1,39 @@
 //! Checks what a writer says about where a revision came from, before anything is written.
 
+use std::{collections::HashMap, sync::Arc};
+
 use tenter_core::{
-    DataId, ErrorName, Result, Revision, Timestamp, Veil,
+    DataId, Dependency, ErrorName, Result, Revision, Timestamp, Veil,
     history::{History, NoHistory, first_after_version, revision_of_version},
     sorted_dependencies,
 };
-use tenter_layout::Provenance;
+use tenter_layout::{Provenance, parallel::ask_all};
+
+use crate::Store;
+
+/// The store's history, with the heads of some inputs read together, ahead of their use.
+pub(crate) struct InputHeads<'a> {
+    store: &'a Store,
+    heads: HashMap<DataId, Result<Option<Arc<Revision>>>>,
+}
+
+impl<'a> InputHeads<'a> {
+    pub(crate) fn read(store: &'a Store, inputs: &[Dependency]) -> Self {
+        let read = |input: &Dependency| (input.data_id.clone(), store.head(&input.data_id));
+        let heads = ask_all(&*store.env.objects, inputs.iter().collect(), read);
+        Self { store, heads: heads.into_iter().collect() }
+    }
+}
+
+impl History for InputHeads<'_> {
+    fn head(&self, id: &DataId) -> Result<Option<Arc<Revision>>> {
+        self.heads.get(id).cloned().unwrap_or_else(|| self.store.head(id))
+    }
+
+    fn revision(&self, id: &DataId, number: u64) -> Result<Arc<Revision>> {
+        self.store.revision(id, number)
+    }
+}
 
 /// Gives the provenance in its stored form.
 pub(crate) fn checked(

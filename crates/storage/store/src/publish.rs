@@ -1,15 +1,24 @@
 //! Publishing. The numbered steps are those of `docs/format.md`, and the rest are in `slot.rs`.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use arrow::datatypes::SchemaRef;
-use tenter_core::{DataId, ErrorName, Result, Revision, declaration::SchemaRule};
+use parking_lot::Mutex;
+use tenter_core::{DataId, ErrorName, Result, Revision, Veil, declaration::SchemaRule};
 use tenter_layout::{
-    Attempt, Body, Commit, CommitKind, FrameWriter, Provenance, Rows, StoredVersion, schema,
+    Attempt, Body, Commit, CommitKind, FrameWriter, Provenance, Rows, StoredVersion,
+    parallel::ask_both, schema,
 };
-use tenter_token::Admission;
+use tenter_token::{Action, Admission};
 
-use crate::{Store, provenance, slot::Slot};
+use crate::{
+    Store,
+    provenance::{self, InputHeads},
+    slot::Slot,
+};
+
+/// The schema of each dataset's last version from this writer, with that manifest's version and checksum.
+pub(crate) type Schemas = Mutex<HashMap<DataId, ((u64, Option<u32>), SchemaRef)>>;
 
 pub(crate) struct Publication<'a> {
     store: &'a Store,
@@ -28,20 +37,33 @@ impl<'a> Publication<'a> {
         id: &DataId,
         provenance: Provenance,
     ) -> Result<Self> {
+        // These only read, so they go together. The token's verdict still comes first.
+        let objects = &*store.env.objects;
+        let look = || {
+            ask_both(
+                objects,
+                || store.log(id)?.find_head(),
+                || InputHeads::read(store, &provenance.inputs),
+            )
+        };
+        let (checked, (head, inputs)) = ask_both(objects, || store.check(admission), look);
+        checked.and_then(|()| admission.require(Action::Write, id))?;
         store.env.rules.allow_publishing(id)?;
-        let slot = Slot::find(store, id)?;
+        let slot = Slot::after(store, id, head?)?;
         let previous = slot.head().map(|head| &**head);
         if previous.is_some_and(|head| head.commit_seq.is_some()) {
             return Err(ErrorName::DatasetKindMismatch
                 .with(format!("{id} is a landed dataset, which grows by runs"))
                 .with_hint("add to it with `tenter land`, and undo a run with `tenter retract`"));
         }
-        let veil = store.veil_over(
-            admission,
-            &Vec::from_iter(provenance.inputs.iter().map(|input| input.data_id.clone())),
-        )?;
+        let named = Vec::from_iter(provenance.inputs.iter().map(|input| input.data_id.clone()));
+        let veil = if admission.is_admin() || named.is_empty() {
+            Veil::lifted()
+        } else {
+            store.veil_over(admission, &named)?
+        };
         let provenance =
-            provenance::checked(store, &veil, id, previous, provenance, store.env.clock.now())?;
+            provenance::checked(&inputs, &veil, id, previous, provenance, store.env.clock.now())?;
         let (attempt, parts) = store.start_attempt(id, "", slot.number())?;
         Ok(Self {
             store,
@@ -74,9 +96,14 @@ impl Attempt for Publication<'_> {
         let fixed = self
             .head()
             .filter(|head| self.store.env.rules.schema_rule(&head.data_id) != SchemaRule::Free);
-        fixed
-            .map(|head| Ok(Arc::clone(self.store.open_whole(&self.admission, head)?.schema())))
-            .transpose()
+        let Some(head) = fixed else { return Ok(None) };
+        let written = self.store.schemas.lock().get(&head.data_id).cloned();
+        Ok(Some(
+            match written.filter(|(of, _)| *of == (head.output_version, head.manifest_crc32)) {
+                Some((_, schema)) => schema,
+                None => Arc::clone(self.store.open_whole(&self.admission, head)?.schema()),
+            },
+        ))
     }
 
     fn write(&mut self, rows: Rows) -> Result<StoredVersion> {
@@ -91,10 +118,10 @@ impl Attempt for Publication<'_> {
         };
 
         // 2. Write the data. It gets its version at the commit, when the clock is fresh.
-        let contents = self.parts.write(&declared, rows).map_err(|error| error.at(&id))?;
+        let contents = self.parts.stage(&declared, rows).map_err(|error| error.at(&id))?;
         let output = StoredVersion::open(
             &self.admission,
-            self.store.folder(&id)?,
+            self.parts.folder().clone(),
             id,
             Body::Published(contents),
         )?;
@@ -116,13 +143,17 @@ impl Attempt for Publication<'_> {
     }
 
     fn commit(self: Box<Self>) -> Result<Commit> {
-        let Self { slot, provenance, attempt, mut parts, output, .. } = *self;
+        let Self { store, slot, provenance, attempt, mut parts, output, .. } = *self;
         let (revision, kind) =
             match (output.as_ref().and_then(StoredVersion::contents), slot.head()) {
-                (Some(contents), _) => (
-                    slot.new_version(&attempt, contents.clone(), provenance)?,
-                    CommitKind::Published { rows: contents.rows },
-                ),
+                (Some(contents), _) => {
+                    // No one looks at a manifest before the commit, so it need not wait for its part.
+                    let name = || slot.new_version(&attempt, contents.clone(), provenance);
+                    let (flushed, revision) = ask_both(&**store.frames(), || parts.flush(), name);
+                    let revision = revision?;
+                    flushed.inspect_err(|_| slot.withdraw(&revision, &mut parts))?;
+                    (revision, CommitKind::Published { rows: contents.rows })
+                }
                 // 3. With no new output, stop unless the inputs or the recipe differ from the head's.
                 (None, Some(head)) => {
                     let revision = slot.same_version(head, provenance);
@@ -138,6 +169,14 @@ impl Attempt for Publication<'_> {
                         .with(format!("{} has no version yet", slot.log.id)));
                 }
             };
-        Ok(Commit::new(slot.commit(revision, &mut parts)?, kind))
+        let accepted = slot.commit(revision, &mut parts)?;
+        if let Some(output) = output {
+            let of = (accepted.output_version, accepted.manifest_crc32);
+            store
+                .schemas
+                .lock()
+                .insert(accepted.data_id.clone(), (of, Arc::clone(output.schema())));
+        }
+        Ok(Commit::new(accepted, kind))
     }
 }

@@ -70,20 +70,35 @@ impl RunId {
         self.last.clone().filter(|last| run.digest.is_none() || last.run_digest == run.digest)
     }
 
-    /// A marker never goes back, so a writer with a stale head cannot hide a newer run.
     pub(crate) fn mark(&self, slot: &Slot<'_>) -> Result<()> {
+        if self.aim_at(&slot.log, slot.number())? == Written::Yes {
+            Ok(())
+        } else {
+            Err(slot.lost())
+        }
+    }
+
+    /// A marker never goes back, so a writer with a stale head cannot hide a newer run.
+    fn aim_at(&self, log: &Log<'_>, number: u64) -> Result<Written> {
         let previous = self.last.as_ref().map(|last| last.revision);
-        let body = codec::encode(&Marker { revision: slot.number(), previous })?;
-        let objects = slot.log.objects;
-        let written = match &self.marked {
-            Some((_, aimed))
-                if *aimed > slot.number() && slot.log.slot(slot.number())?.is_some() =>
-            {
-                Written::Conflict
+        let body = codec::encode(&Marker { revision: number, previous })?;
+        match &self.marked {
+            Some((_, aimed)) if *aimed > number && log.slot(number)?.is_some() => {
+                Ok(Written::Conflict)
             }
-            Some((tag, _)) => objects.swap(&self.key, tag, &body, Persistence::Durable)?,
-            None => objects.create(&self.key, &body, Persistence::Durable)?,
-        };
-        if written == Written::Yes { Ok(()) } else { Err(slot.lost()) }
+            Some((tag, _)) => log.objects.swap(&self.key, tag, &body, Persistence::Durable),
+            None => log.objects.create(&self.key, &body, Persistence::Durable),
+        }
+    }
+}
+
+/// Marks the id of a run that is being copied from another store, in the order of its history.
+pub(crate) fn mark_copy(log: &Log<'_>, revision: &Revision) -> Result<()> {
+    let run = NewRun { id: revision.run_id.clone(), ..NewRun::default() };
+    match RunId::find(log, &run)? {
+        Some(known) if known.last.as_ref().is_none_or(|last| last.revision < revision.revision) => {
+            known.aim_at(log, revision.revision).map(drop)
+        }
+        _ => Ok(()),
     }
 }

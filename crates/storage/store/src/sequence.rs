@@ -16,6 +16,7 @@ use crate::{Environment, head::Log};
 
 const SHORTEST_PAUSE: Duration = Duration::from_micros(200);
 const LONGEST_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_DISTANT_PAUSE: Duration = Duration::from_millis(50);
 
 /// The last value that was given out.
 #[derive(Serialize, Deserialize)]
@@ -36,7 +37,7 @@ impl Document for Counter {
 /// Tells later runs that this value is still being written. It frees itself with its process.
 pub(crate) struct Ticket {
     pub(crate) commit_seq: u64,
-    _hold: Hold,
+    hold: Hold,
 }
 
 pub(crate) struct Sequence<'a> {
@@ -47,13 +48,22 @@ pub(crate) struct Sequence<'a> {
 
 impl Sequence<'_> {
     pub(crate) fn lock(&self) -> Result<Hold> {
-        self.hold(&self.log.keys.lock())
+        let name = self.log.keys.lock();
+        self.wait(|| {
+            Ok(self.env.locks.try_hold(&name)?.ok_or_else(|| "the table's lock".to_owned()))
+        })
     }
 
-    fn hold(&self, name: &str) -> Result<Hold> {
-        self.wait(|| {
-            Ok(self.env.locks.try_hold(name)?.ok_or_else(|| "the table's lock".to_owned()))
-        })
+    /// A writer that stalled past its lease steps back here, and does not race the one that took over.
+    pub(crate) fn confirm(&self, lock: &Hold, ticket: &Ticket) -> Result<()> {
+        if lock.is_still_held()? && ticket.hold.is_still_held()? {
+            return Ok(());
+        }
+        let message =
+            format!("{}: the lease on _commit_seq {} ran out", self.log.id, ticket.commit_seq);
+        Err(ErrorName::PublicationLost
+            .with(message)
+            .with_hint("nothing of the run is visible; land it again"))
     }
 
     /// Takes the next value. The caller holds the lock, and `committed` is the head's greatest.
@@ -82,7 +92,11 @@ impl Sequence<'_> {
             return Err(ErrorName::PublicationLost
                 .with(format!("{}: another writer took _commit_seq {commit_seq}", self.log.id)));
         }
-        Ok(Ticket { commit_seq, _hold: self.hold(&self.log.keys.ticket(commit_seq))? })
+        let name = self.log.keys.ticket(commit_seq);
+        let hold = self.wait(|| {
+            Ok(self.env.locks.try_hold_once(&name)?.ok_or_else(|| "its ticket".to_owned()))
+        })?;
+        Ok(Ticket { commit_seq, hold })
     }
 
     /// Returns once every lower value has been published or given up. No new one can be lower.
@@ -107,6 +121,8 @@ impl Sequence<'_> {
     /// so that a long queue which moves fails no one.
     fn wait<T>(&self, attempt: impl Fn() -> Result<Result<T, String>>) -> Result<T> {
         let (mut blocker, mut since, mut pause) = (String::new(), Instant::now(), SHORTEST_PAUSE);
+        let longest_pause =
+            if self.log.objects.is_distant() { LONGEST_DISTANT_PAUSE } else { LONGEST_PAUSE };
         loop {
             match attempt()? {
                 Ok(value) => return Ok(value),
@@ -114,7 +130,7 @@ impl Sequence<'_> {
                     (blocker, since, pause) = (other, Instant::now(), SHORTEST_PAUSE)
                 }
                 Err(_) if since.elapsed() < self.env.lock_patience => {
-                    pause = (pause * 5 / 4).min(LONGEST_PAUSE)
+                    pause = (pause * 5 / 4).min(longest_pause)
                 }
                 Err(_) => {
                     let (id, waited) = (&self.log.id, rough_duration(self.env.lock_patience));

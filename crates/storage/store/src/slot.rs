@@ -27,8 +27,11 @@ pub(crate) struct Slot<'a> {
 impl<'a> Slot<'a> {
     /// 1. Find the head, and repair the indexes from any slots ahead of them.
     pub(crate) fn find(store: &'a Store, id: &DataId) -> Result<Self> {
+        Self::after(store, id, store.log(id)?.find_head()?)
+    }
+
+    pub(crate) fn after(store: &'a Store, id: &DataId, head: Head) -> Result<Self> {
         let log = store.log(id)?;
-        let head = log.find_head()?;
         Ok(Self { store, repaired: head.unindexed(), head: log.repair(head)?, log })
     }
 
@@ -56,9 +59,10 @@ impl<'a> Slot<'a> {
             attempt: attempt.to_owned(),
             contents,
         };
+        let frames = &**self.store.frames();
         for _ in 0..MAX_VERSION_STEPS {
             let (key, body) = (self.log.keys.manifest(manifest.version), codec::encode(&manifest)?);
-            if documents::claim(self.log.objects, &key, &body)? {
+            if documents::claim(frames, &key, &body)? {
                 return Ok(self.revision(
                     manifest.version,
                     Some(crc32fast::hash(&body)),
@@ -148,9 +152,9 @@ impl<'a> Slot<'a> {
     }
 
     /// Removes the attempt's data, once it is certain that no revision names it.
-    fn withdraw(&self, revision: &Revision, written: &mut FrameWriter) {
+    pub(crate) fn withdraw(&self, revision: &Revision, written: &mut FrameWriter) {
         if self.head().is_none_or(|head| head.output_version != revision.output_version) {
-            let _ = self.log.objects.delete(&self.log.keys.manifest(revision.output_version));
+            let _ = self.store.frames().delete(&self.log.keys.manifest(revision.output_version));
         }
         written.delete();
     }

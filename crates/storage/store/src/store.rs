@@ -1,33 +1,42 @@
 use std::{sync::Arc, time::Duration};
 
-use serde::{Deserialize, Serialize};
 use tenter_core::{
-    DataId, Error, ErrorName, FORMAT_VERSION, Result, Revision, Veil,
+    DataId, Error, ErrorName, Result, Revision, Veil,
     audit::{AuditLog, Audited, Read},
-    codec::{self, Document},
+    codec,
     history::History,
     keys::{DatasetKeys, StoreKeys, decode_segment},
     ports::{Clock, Entropy, Locks, Objects},
 };
 use tenter_layout::{
     Attempt, Body, FrameWriter, Manifest, ManifestBody, PartSettings, Provenance, Rules,
-    StoredVersion, Versions, landed::Folder,
+    StoredVersion, Versions, landed::Folder, parallel::ask_both,
 };
-use tenter_token::{Action, Admission, TrustedIssuers, Verifier};
+use tenter_token::{Admission, TrustedIssuers, Verifier};
 
 use crate::{
-    access::Soundness, ancestry::Ancestry, documents, head::Log, policies::Policies,
-    publish::Publication, shared::Shared,
+    access::Soundness,
+    ancestry::Ancestry,
+    documents,
+    head::{Hints, Log},
+    identity::{FORMAT_OBJECT, Identity},
+    policies::Policies,
+    publish::{Publication, Schemas},
+    shared::Shared,
 };
 
-const FORMAT_OBJECT: &str = "format";
 const ISSUERS_OBJECT: &str = "issuers";
 const POLICIES_OBJECT: &str = "policies";
+
+/// One statement checks its token many times, and on S3 each look would be a round trip.
+const DISTANT_ISSUERS_AGE: Duration = Duration::from_secs(1);
 
 /// Everything that a store is given from outside.
 #[derive(Clone)]
 pub struct Environment {
     pub objects: Arc<dyn Objects>,
+    /// Holds each dataset's manifests and parts, if `objects` does not.
+    pub frames: Option<Arc<dyn Objects>>,
     /// Names one environment among those that share a location. May be empty.
     pub prefix: String,
     pub clock: Arc<dyn Clock>,
@@ -40,63 +49,74 @@ pub struct Environment {
     pub audit: Option<Arc<dyn AuditLog>>,
 }
 
-/// Marks a location as a store, and says which format it is in.
-#[derive(Serialize, Deserialize)]
-struct Format {
-    format_version: u32,
-}
-
-impl Document for Format {
-    const KIND: Option<&'static str> = Some("store");
-
-    fn fault(&self) -> Option<String> {
-        None
-    }
-}
-
 pub struct Store {
     pub(crate) env: Environment,
-    keys: StoreKeys,
-    issuers: Shared<Verifier>,
+    pub(crate) keys: StoreKeys,
+    pub(crate) id: String,
+    pub(crate) issuers: Shared<Verifier>,
     pub(crate) policies: Shared<Policies>,
     pub(crate) ancestry: Ancestry,
     pub(crate) soundness: Soundness,
+    hints: Hints,
+    pub(crate) schemas: Schemas,
 }
 
 impl Store {
     /// Opens the store, first making it if it is absent. An existing store keeps its own issuers.
     pub fn create(env: Environment, issuers: &TrustedIssuers) -> Result<Self> {
+        let (issuers, policies) =
+            (codec::encode(issuers)?, codec::encode(&Self::new_policies(&env)?)?);
+        let id = env.entropy.name()? + &env.entropy.name()?;
+        Self::create_as(env, id, [&issuers, &policies])
+    }
+
+    pub(crate) fn create_as(
+        env: Environment,
+        id: String,
+        [issuers, policies]: [&[u8]; 2],
+    ) -> Result<Self> {
         let keys = StoreKeys::new(&env.prefix, env.objects.max_name_bytes())?;
-        let format = codec::encode(&Format { format_version: FORMAT_VERSION })?;
+        let identity = codec::encode(&Identity::new(&env, id).claim_frames(&env, &keys)?)?;
         // The marker comes last, so that a store which has it is whole.
-        for (name, body) in [
-            (ISSUERS_OBJECT, codec::encode(issuers)?),
-            (POLICIES_OBJECT, codec::encode(&Self::new_policies(&env)?)?),
-            (FORMAT_OBJECT, format),
-        ] {
-            documents::claim(&*env.objects, &keys.store_object(name), &body)?;
+        for (name, body) in
+            [(ISSUERS_OBJECT, issuers), (POLICIES_OBJECT, policies), (FORMAT_OBJECT, &identity)]
+        {
+            documents::claim(&*env.objects, &keys.store_object(name), body)?;
         }
         Self::open(env)
     }
 
     pub fn open(env: Environment) -> Result<Self> {
         let keys = StoreKeys::new(&env.prefix, env.objects.max_name_bytes())?;
-        let (issuers, policies) = (
-            Shared::new(keys.store_object(ISSUERS_OBJECT)),
-            Shared::new(keys.store_object(POLICIES_OBJECT)),
-        );
-        let store = Self {
+        let trusted_for =
+            if env.objects.is_distant() { DISTANT_ISSUERS_AGE } else { Duration::ZERO };
+        let mut store = Self {
+            issuers: Shared::new(keys.store_object(ISSUERS_OBJECT), trusted_for),
+            policies: Shared::new(keys.store_object(POLICIES_OBJECT), Duration::ZERO),
             env,
             keys,
-            issuers,
-            policies,
+            id: String::new(),
             ancestry: Ancestry::default(),
             soundness: Soundness::default(),
+            hints: Hints::default(),
+            schemas: Schemas::default(),
         };
-        let _: Format =
-            documents::read(&*store.env.objects, &store.keys.store_object(FORMAT_OBJECT))?
-                .ok_or_else(|| store.absent(FORMAT_OBJECT))?;
-        store.verifier().map(|_| store)
+        let (identity, verifier) = ask_both(
+            &*store.env.objects,
+            || Identity::read(&store.env, &store.keys),
+            || store.verifier(),
+        );
+        store.id = identity?.ok_or_else(|| store.absent(FORMAT_OBJECT))?.id;
+        verifier.map(|_| store)
+    }
+
+    /// Puts a cache in front of each location. It is given the store's id, so that it can never
+    /// answer from another store that was once in the same place.
+    #[must_use]
+    pub fn cached(mut self, wrap: impl Fn(Arc<dyn Objects>, &str) -> Arc<dyn Objects>) -> Self {
+        self.env.objects = wrap(self.env.objects, &self.id);
+        self.env.frames = self.env.frames.map(|frames| wrap(frames, &self.id));
+        self
     }
 
     fn absent(&self, name: &str) -> Error {
@@ -115,10 +135,11 @@ impl Store {
     }
 
     /// Records that a reader was turned away before it had named any dataset.
-    pub fn audit_refusal(&self, error: &Error) {
-        Audited::new(self.env.audit.clone(), Read { action: "admit", ..Read::default() })
-            .read
-            .outcome = error.name().as_str();
+    pub fn audit_refusal(&self, token: &str, error: &Error) {
+        if let Ok(verifier) = self.verifier() {
+            Audited::new(self.env.audit.clone(), verifier.refusal(token)).read.outcome =
+                error.name().as_str();
+        }
     }
 
     /// Refuses an admission that another store gave, or whose token has since expired or been revoked.
@@ -152,10 +173,8 @@ impl Store {
         revision: &Revision,
     ) -> Result<StoredVersion> {
         let folder = self.folder(&revision.data_id)?;
-        let body = match revision.commit_seq {
-            Some(_) => Body::Landed(manifest(&folder, revision)?),
-            None => Body::Published(manifest(&folder, revision)?),
-        };
+        let body = body_of(&folder, revision)?;
+        self.hints.raise(&*self.env.objects, revision);
         StoredVersion::open(admission, folder, revision.data_id.clone(), body)
     }
 
@@ -173,11 +192,20 @@ impl Store {
     }
 
     pub(crate) fn log(&self, id: &DataId) -> Result<Log<'_>> {
-        Ok(Log { objects: &*self.env.objects, id: id.clone(), keys: self.keys.dataset(id)? })
+        Ok(Log {
+            objects: &*self.env.objects,
+            id: id.clone(),
+            keys: self.keys.dataset(id)?,
+            hints: &self.hints,
+        })
     }
 
     pub(crate) fn folder(&self, id: &DataId) -> Result<Folder> {
-        Ok(Folder { objects: Arc::clone(&self.env.objects), keys: self.keys.dataset(id)? })
+        Ok(Folder::new(Arc::clone(self.frames()), self.keys.dataset(id)?))
+    }
+
+    pub(crate) fn frames(&self) -> &Arc<dyn Objects> {
+        self.env.frames.as_ref().unwrap_or(&self.env.objects)
     }
 
     /// A random name for one try, and the writer of its files. Theirs start with `stem` and
@@ -196,6 +224,13 @@ impl Store {
         );
         Ok((attempt, writer))
     }
+}
+
+pub(crate) fn body_of(folder: &Folder, revision: &Revision) -> Result<Body> {
+    Ok(match revision.commit_seq {
+        Some(_) => Body::Landed(manifest(folder, revision)?),
+        None => Body::Published(manifest(folder, revision)?),
+    })
 }
 
 fn manifest<C: ManifestBody>(folder: &Folder, revision: &Revision) -> Result<C> {
@@ -239,14 +274,20 @@ impl Versions for Store {
         Ok(Audited::new(Some(Arc::clone(log)), admission.reading(action, datasets)))
     }
 
+    fn prove_writable(&self) -> Result<()> {
+        self.env
+            .frames
+            .iter()
+            .chain([&self.env.objects])
+            .try_for_each(|objects| objects.prove_writable())
+    }
+
     fn begin(
         &self,
         admission: &Admission,
         id: &DataId,
         provenance: Provenance,
     ) -> Result<Box<dyn Attempt + '_>> {
-        self.check(admission)?;
-        admission.require(Action::Write, id)?;
         Ok(Box::new(Publication::begin(self, admission, id, provenance)?))
     }
 }

@@ -47,6 +47,20 @@ fn land_options((run_id, delete): Run, stop: &tenter::Stop) -> LandOptions {
     options
 }
 
+fn committed(py: Python<'_>, commit: &tenter::Commit) -> PyResult<String> {
+    if let Some(error) = &commit.undelivered {
+        let warning = (
+            "%s is committed, and its notice is not delivered: %s",
+            commit.revision.data_id.as_str(),
+            error.message(),
+        );
+        py.import("logging")?
+            .call_method1("getLogger", ("tenter",))?
+            .call_method1("warning", warning)?;
+    }
+    json(&commit.revision)
+}
+
 fn terms_of(json: &str) -> tenter::Result<tenter::Terms> {
     serde_json::from_str(json)
         .map_err(|cause| tenter::ErrorName::InvalidArgument.with(cause.to_string()))
@@ -114,12 +128,11 @@ impl Store {
         origin: Origin,
     ) -> PyResult<String> {
         let rows = frames::import(frame)?;
-        json(
-            &self
-                .with(py, |store, caller, stop| {
-                    store.publish(caller, id, stop.guard(rows), lineage(origin)?)
-                })?
-                .revision,
+        committed(
+            py,
+            &self.with(py, |store, caller, stop| {
+                store.publish(caller, id, stop.guard(rows), lineage(origin)?)
+            })?,
         )
     }
 
@@ -140,7 +153,7 @@ impl Store {
                 lineage(origin)?,
             )
         })?;
-        Ok((json(&published.commit.revision)?, published.notes))
+        Ok((committed(py, &published.commit)?, published.notes))
     }
 
     fn land(
@@ -151,12 +164,11 @@ impl Store {
         run: Run,
     ) -> PyResult<String> {
         let rows = frames::import(frame)?;
-        json(
-            &self
-                .with(py, |store, caller, stop| {
-                    store.land(caller, id, rows, &land_options(run, stop))
-                })?
-                .revision,
+        committed(
+            py,
+            &self.with(py, |store, caller, stop| {
+                store.land(caller, id, rows, &land_options(run, stop))
+            })?,
         )
     }
 
@@ -172,11 +184,11 @@ impl Store {
             let files = paths.iter().map(FileInput::open).collect::<tenter::Result<Vec<_>>>()?;
             store.land_files(caller, id, files, &reading.options(stop)?, &land_options(run, stop))
         })?;
-        Ok((json(&landed.commit.revision)?, landed.notes))
+        Ok((committed(py, &landed.commit)?, landed.notes))
     }
 
     fn retract(&self, py: Python<'_>, id: &str, commit_seq: u64) -> PyResult<String> {
-        json(&self.with(py, |store, caller, _| store.retract(caller, id, commit_seq))?.revision)
+        committed(py, &self.with(py, |store, caller, _| store.retract(caller, id, commit_seq))?)
     }
 
     fn wake(&self, py: Python<'_>, name: &str) -> PyResult<()> {
@@ -199,6 +211,16 @@ impl Store {
         json(&self.with(py, |store, caller, _| store.apply(caller))?)
     }
 
+    fn with_kafka(
+        &self,
+        topic: &str,
+        identity: &str,
+        settings: Vec<(String, String)>,
+    ) -> PyResult<Self> {
+        let store = self.0.store.with_kafka(topic, identity, settings).raise()?;
+        Ok(Self(Handle { store, caller: self.0.caller.clone() }))
+    }
+
     fn with_token(&self, py: Python<'_>, token: &str) -> PyResult<Self> {
         self.with(py, |store, _, _| {
             Ok(Self(Handle { caller: store.admit_audited(token)?, store: store.clone() }))
@@ -206,11 +228,11 @@ impl Store {
     }
 
     fn ack(&self, py: Python<'_>, id: &str, origin: Origin) -> PyResult<String> {
-        json(&self.with(py, |store, caller, _| store.ack(caller, id, lineage(origin)?))?.revision)
+        committed(py, &self.with(py, |store, caller, _| store.ack(caller, id, lineage(origin)?))?)
     }
 
     fn revert(&self, py: Python<'_>, id: &str, version: u64) -> PyResult<String> {
-        json(&self.with(py, |store, caller, _| store.revert(caller, id, version))?.revision)
+        committed(py, &self.with(py, |store, caller, _| store.revert(caller, id, version))?)
     }
 
     fn load(

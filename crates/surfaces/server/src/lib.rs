@@ -13,7 +13,7 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use rmcp::ServiceExt;
 use service::Service;
-use tenter::{Admission, Error, ErrorName, Result, Stop, Store};
+use tenter::{Admission, Error, ErrorKind, ErrorName, Result, Stop, Store};
 use tokio::{net::TcpListener, runtime::Runtime};
 
 /// Planning a statement recurses over its expressions.
@@ -27,6 +27,16 @@ pub fn serve(
     stop: &Stop,
     log: impl Fn(&str) + Send + Sync + 'static,
 ) -> Result<()> {
+    // Reads need neither the broker nor the catalog, so only a refusal stops the start.
+    match store.check_servers() {
+        Err(error)
+            if error.name().kind() == ErrorKind::Transient
+                || error.name() == ErrorName::SecretUnavailable =>
+        {
+            log(&error.to_string())
+        }
+        checked => checked?,
+    }
     let service = Service::new(store, Arc::new(log));
     run(async {
         let unusable = |cause| {

@@ -4,11 +4,12 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use tenter_core::{DataId, ErrorName, Result, Timestamp};
 use tenter_flow::{LogLevel, Stop};
+use tenter_layout::Versions;
 use tenter_run::{Credential, Derivation, Report, Runner, recipe_of};
 use tenter_sql::{Query, Table};
 use tenter_token::Admission;
 
-use crate::{Store, graph, system::System};
+use crate::{Store, catalog, graph, system::System};
 
 /// Which declared datasets to run, and how.
 #[derive(Clone, Debug, Default)]
@@ -46,6 +47,7 @@ impl Store {
         report: impl FnMut(&Report),
     ) -> Result<()> {
         let runner = self.runner(admission, options)?;
+        self.check_servers()?;
         runner.keep_up(
             &graph::real_time().stop(options.stop.clone()).log(log),
             self.remembering(&runner, report),
@@ -80,12 +82,19 @@ impl Store {
                 .with(format!("tenter.toml neither derives nor lands {id}"));
             return Err(error.with_hint("name a dataset whose block has `sql` or `source`"));
         }
+        self.versions.prove_writable().and_then(|()| self.check_catalog())?;
+        let (pipelines, turns) = (self.pipelines(), self.shared_locks()?);
+        let lands = pipelines.keys().any(|id| only.is_empty() || only.contains(id));
+        if lands && turns.is_none() && self.location.starts_with("s3://") {
+            return Err(catalog::unshared());
+        }
         Ok(Runner {
+            turns,
             store: self.versions.clone(),
             admission: admission.clone(),
             clock: Arc::new(System),
             entropy: Arc::new(System),
-            pipelines: Arc::new(self.pipelines()),
+            pipelines: Arc::new(pipelines),
             journals: self.journals(),
             queue: self.queue().ok(),
             expects_batches: self.has_queued(),

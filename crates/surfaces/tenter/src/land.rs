@@ -58,7 +58,8 @@ impl Store {
         let (id, inputs) = (self.id(admission, id)?, inputs(files)?);
         if let Some(earlier) = self.versions.landed(admission, &id, &options.run())? {
             return Ok(FileCommit {
-                commit: Commit::new(earlier, CommitKind::Repeated),
+                commit: self
+                    .announced(admission, Ok(Commit::new(earlier, CommitKind::Repeated)))?,
                 notes: Vec::new(),
             });
         }

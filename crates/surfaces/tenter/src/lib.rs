@@ -58,12 +58,15 @@
 #![warn(missing_docs)]
 
 mod audit;
+mod catalog;
 mod cut;
 mod derive;
 mod follow;
 pub mod graph;
 mod inspect;
 mod land;
+mod location;
+mod notices;
 mod pipelines;
 mod policies;
 mod project;
@@ -73,6 +76,7 @@ mod rules;
 mod sql;
 mod status;
 mod store;
+mod sync;
 mod system;
 mod tokens;
 
@@ -84,6 +88,8 @@ pub use follow::{Delivery, Replay, Watch};
 pub use inspect::{DatasetInfo, DatasetSize};
 pub use land::LandOptions;
 pub use policies::Applied;
+#[doc(hidden)]
+pub use project::open_for_tokens;
 pub use project::{init, open};
 pub use publish::{FileCommit, FileInput, Lineage};
 pub use read::{Loaded, Pick};
@@ -92,6 +98,7 @@ pub use sql::Prepared;
 pub use sql::{Answer, Reading, SqlOptions};
 pub use status::{DatasetStatus, Health};
 pub use store::Store;
+pub use sync::{SyncOptions, sync_pull, sync_push};
 pub use system::now;
 pub use tenter_core::{
     DataId, Dependency, Error, ErrorKind, ErrorName, Receipt, ReceiptEntry, Result, Revision,
@@ -103,6 +110,7 @@ pub use tenter_flow::Stop;
 pub use tenter_layout::{Commit, CommitKind, Rows, schema::type_name};
 pub use tenter_run::{Outcome, PipelineRun, Report, RunState};
 pub use tenter_sql::Difference;
+pub use tenter_store::{Copied, Synced};
 #[doc(hidden)]
 pub use tenter_token::Action;
 pub use tenter_token::{Admission, Grants, Terms, TokenInfo};

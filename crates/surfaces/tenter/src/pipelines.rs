@@ -1,12 +1,7 @@
-//! Compiles the datasets that have a source, and opens what their runs share: the catalog and the queue.
+//! Compiles the datasets that have a source, and opens their queue.
 
-use std::{
-    collections::BTreeMap,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, path::Path, sync::Arc};
 
-use tenter_catalog::SqliteCatalog;
 use tenter_core::{
     DataId, ErrorName, Result,
     catalog::Awakeable,
@@ -18,12 +13,11 @@ use tenter_decode::ReadOptions;
 use tenter_egress::Secrets;
 use tenter_objects::{Directory, FileLocks};
 use tenter_queue::Spool;
-use tenter_run::{Journals, Pipeline, PipelineRun};
+use tenter_run::{Pipeline, PipelineRun};
 use tenter_token::{Action, Admission};
 
 use crate::{Store, system::System};
 
-const DEFAULT_CATALOG: &str = ".tenter/catalog.sqlite";
 const SPOOL: &str = ".tenter/spool";
 
 impl Store {
@@ -97,7 +91,7 @@ impl Store {
         self.declared.datasets.iter().filter_map(compile).collect()
     }
 
-    fn project(&self) -> Result<&Path> {
+    pub(crate) fn project(&self) -> Result<&Path> {
         self.directory().ok_or_else(|| {
             ErrorName::CapabilityUnwired
                 .with("a memory store has no catalog and no queue")
@@ -107,40 +101,6 @@ impl Store {
 
     pub(crate) fn secrets(&self) -> Result<Secrets> {
         Ok(Secrets { directory: self.project()?.to_owned() })
-    }
-
-    fn catalog_path(&self) -> Result<PathBuf> {
-        let chosen = self
-            .declared
-            .store
-            .catalog
-            .as_ref()
-            .map(|setting| self.secrets()?.resolve(setting))
-            .transpose()?;
-        let location = chosen.as_deref().unwrap_or(DEFAULT_CATALOG);
-        // The rest of it could hold a credential.
-        if location.contains("://") || location.contains('=') {
-            return Err(ErrorName::CapabilityUnwired
-                .with("this build keeps its catalog in a SQLite file, and not on a server")
-                .with_hint("set `catalog` under [store] to a path, or leave it out"));
-        }
-        Ok(self.project()?.join(location))
-    }
-
-    /// A connection is not kept, since one must not cross a fork.
-    pub(crate) fn journals(&self) -> Result<Journals> {
-        let path = self.catalog_path()?;
-        let folder = path.parent().unwrap_or(&path);
-        std::fs::create_dir_all(folder)
-            .map_err(|cause| tenter_core::Error::from_io(&cause, folder.display()))?;
-        let catalog = Arc::new(SqliteCatalog::open(&path, self.declared.store.durability)?);
-        Ok(Journals { catalog, presence: Arc::new(FileLocks::new(folder)) })
-    }
-
-    /// Looking makes no catalog.
-    pub(crate) fn existing_journals(&self) -> Result<Option<Journals>> {
-        let exists = self.directory().is_some() && self.catalog_path()?.exists();
-        exists.then(|| self.journals()).transpose()
     }
 
     pub(crate) fn has_queued(&self) -> bool {

@@ -10,22 +10,17 @@ use std::{
 };
 
 use tenter_core::{Error, ErrorName, Result, declaration::Declaration};
-use tenter_notices::FileWatch;
-use tenter_objects::{Directory, FileLocks};
-use tenter_store::{Environment, Removals};
+use tenter_egress::Secrets;
+use tenter_store::Removals;
 use tenter_token::{Issuer, TrustedIssuers};
 use twox_hash::XxHash3_128;
 
 use crate::{
-    Store,
-    audit::DailyFiles,
-    store::{Home, environment},
-    system::System,
+    Store, audit::DailyFiles, location::Location, notices::notifier, store::Home, system::System,
 };
 
 const DECLARATION: &str = "tenter.toml";
 const PRIVATE_FOLDER: &str = ".tenter";
-const DEFAULT_STORE: &str = ".tenter/store";
 const AUDIT: &str = ".tenter/audit";
 /// A hash of the policies that this project last applied.
 const APPLIED: &str = ".tenter/applied";
@@ -47,19 +42,13 @@ const TEMPLATE: &str = r#"# A dataset needs no block to be published or landed b
 
 /// Opens the project at `path`, or the nearest one above it.
 pub fn open(path: impl AsRef<Path>) -> Result<Store> {
-    let path = path.as_ref();
-    let absent = |place: &Path| {
-        ErrorName::StoreSelectorAbsent
-            .with(format!("no {DECLARATION} is in {} or above it", place.display()))
-    };
-    let start = optional(fs::canonicalize(path), path)?.ok_or_else(|| {
-        ErrorName::StoreSelectorAbsent
-            .with(format!("the directory {} does not exist", path.display()))
-    })?;
-    let directory = start.ancestors().find(|folder| folder.join(DECLARATION).is_file());
-    let project = Project::read(directory.ok_or_else(|| absent(&start))?)?;
-    let versions = tenter_store::Store::open(project.env.clone())?;
-    apply_if_edited(project.into_store(versions))
+    apply_if_edited(Project::find(path.as_ref(), Declaration::parse)?.open()?)
+}
+
+/// [`open`], reading only where the store is. A slip elsewhere in the file must not delay a revocation.
+#[doc(hidden)]
+pub fn open_for_tokens(path: impl AsRef<Path>) -> Result<Store> {
+    Project::find(path.as_ref(), Declaration::parse_store)?.open()
 }
 
 /// In the owner's project an edited policy takes effect unasked. Removing one waits for `apply`,
@@ -133,24 +122,24 @@ pub fn init(path: impl AsRef<Path>) -> Result<Store> {
         }
     }
 
-    let project = Project::read(&directory)?;
+    let project = Project::find(&directory, Declaration::parse)?;
     let key_path = directory.join(ISSUER_KEY);
     let secret = optional(fs::read_to_string(&key_path), &key_path)?;
     let mut issuer = secret.as_deref().map(Issuer::from_secret).transpose()?;
-    let versions = match tenter_store::Store::open(project.env.clone()) {
+    let versions = match tenter_store::Store::open(project.location.env.clone()) {
         Err(error) if error.name() == ErrorName::StoreAbsent => {
             let _ = fs::remove_file(directory.join(APPLIED));
             let issuer = issuer.insert(
                 secret.as_deref().map_or_else(|| new_issuer(&key_path), Issuer::from_secret)?,
             );
             tenter_store::Store::create(
-                project.env.clone(),
+                project.location.env.clone(),
                 &TrustedIssuers::only(issuer.public_key()),
             )?
         }
         opened => opened?,
     };
-    let store = project.into_store(versions);
+    let store = project.into_store(versions)?;
     if let Some(issuer) = issuer.filter(|_| store.owner().is_err()) {
         let token = issuer.mint_owner(&System)?;
         if store.admit(&token).is_ok() {
@@ -176,55 +165,61 @@ pub(crate) fn owner_token(directory: &Path) -> Result<String> {
     })
 }
 
-struct Project {
-    directory: PathBuf,
-    declared: Arc<Declaration>,
-    location: PathBuf,
-    env: Environment,
+pub(crate) struct Project {
+    pub(crate) directory: PathBuf,
+    pub(crate) declared: Arc<Declaration>,
+    pub(crate) location: Location,
 }
 
+type Parse = fn(&[u8]) -> Result<Declaration>;
+
 impl Project {
-    fn read(directory: &Path) -> Result<Self> {
+    /// The project at `path`, or the nearest one above it.
+    pub(crate) fn find(path: &Path, parse: Parse) -> Result<Self> {
+        let absent = |place: &Path| {
+            ErrorName::StoreSelectorAbsent
+                .with(format!("no {DECLARATION} is in {} or above it", place.display()))
+        };
+        let start = optional(fs::canonicalize(path), path)?.ok_or_else(|| {
+            ErrorName::StoreSelectorAbsent
+                .with(format!("the directory {} does not exist", path.display()))
+        })?;
+        let directory = start
+            .ancestors()
+            .find(|folder| folder.join(DECLARATION).is_file())
+            .ok_or_else(|| absent(&start))?;
         let path = directory.join(DECLARATION);
-        let bytes = fs::read(&path).map_err(|cause| Error::from_io(&cause, path.display()))?;
-        let declared = Arc::new(Declaration::parse(&bytes)?);
-        let location =
-            directory.join(store_path(declared.store.url.as_deref().unwrap_or(DEFAULT_STORE))?);
-        let objects = Arc::new(Directory::new(&location, declared.store.durability));
-        let mut env = environment(objects, Arc::new(FileLocks::new(&location)), &declared);
-        env.audit = Some(Arc::new(DailyFiles(directory.join(AUDIT))));
-        Ok(Self { directory: directory.to_owned(), declared, location, env })
+        let declared = Arc::new(parse(
+            &fs::read(&path).map_err(|cause| Error::from_io(&cause, path.display()))?,
+        )?);
+        let mut location = Location::new(&declared.store, directory, &declared)?;
+        location.env.audit = Some(Arc::new(DailyFiles(directory.join(AUDIT))));
+        Ok(Self { directory: directory.to_owned(), declared, location })
     }
 
-    fn into_store(self, versions: tenter_store::Store) -> Store {
-        let (versions, root) =
-            (Arc::new(versions), fs::canonicalize(&self.location).unwrap_or(self.location));
-        Store {
-            location: root.display().to_string(),
-            notifier: Arc::new(FileWatch { root, store: versions.clone() }),
+    fn open(self) -> Result<Store> {
+        let versions = tenter_store::Store::open(self.location.env.clone())?;
+        self.into_store(versions)
+    }
+
+    fn into_store(mut self, versions: tenter_store::Store) -> Result<Store> {
+        let (versions, secrets) = (
+            Arc::new(self.location.cached(versions)),
+            Secrets { directory: self.directory.clone() },
+        );
+        Ok(Store {
+            notifier: notifier(
+                &self.declared.store.notices,
+                secrets,
+                versions.clone(),
+                self.location.root(),
+            )?,
+            location: self.location.name(),
+            server_catalog: self.location.server_catalog,
             versions,
             declared: self.declared,
             home: Home::Project(self.directory),
-        }
-    }
-}
-
-fn store_path(url: &str) -> Result<&str> {
-    let invalid = |why| {
-        Err(ErrorName::DeclarationInvalid.with(format!("{DECLARATION}: the store's url {why}")))
-    };
-    match url.split_once("://") {
-        None if url.is_empty() => invalid("is empty"),
-        None if url.starts_with('~') => invalid("starts with `~`, which only a shell expands"),
-        None => Ok(url),
-        Some(("file", path)) if path.starts_with('/') && !path.contains('%') => Ok(path),
-        Some(("file", _)) => {
-            invalid("must be an absolute path with no escapes; a plain path also works")
-        }
-        // The rest of the URL could hold a credential.
-        Some((scheme, _)) => Err(ErrorName::CapabilityUnwired
-            .with(format!("this build has no {scheme}:// store"))
-            .with_hint("set `url` under [store] to a directory")),
+        })
     }
 }
 

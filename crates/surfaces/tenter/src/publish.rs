@@ -2,7 +2,9 @@
 
 use std::{io::Read, path::Path};
 
-use tenter_core::{Dependency, ErrorName, Result, Timestamp, Veil, history::revision_of_version};
+use tenter_core::{
+    DataId, Dependency, ErrorName, Result, Timestamp, Veil, history::revision_of_version,
+};
 use tenter_decode::{Input, ReadOptions, Source};
 use tenter_layout::{Attempt, Commit, Provenance, Rows, Versions, schema::plain_schema};
 use tenter_token::{Action, Admission};
@@ -97,7 +99,7 @@ impl Store {
         options: &ReadOptions,
         lineage: Lineage,
     ) -> Result<FileCommit> {
-        let options = &self.reading(&self.id(admission, &id)?, options)?;
+        let options = &self.reading(&DataId::new(&id)?, options)?;
         let mut attempt = self.begin(admission, id, lineage)?;
         let fixed = attempt.fixed_schema()?.map(|fixed| plain_schema(&fixed)).transpose()?;
         let decoded = tenter_decode::decode(file.0.open()?, options, fixed.as_deref())?;
@@ -144,23 +146,25 @@ impl Store {
         self.announced(admission, attempt.commit())
     }
 
-    /// The notice goes only after the commit. Neither notifier here can fail to send.
+    /// The notice goes only after the commit.
     pub(crate) fn announced(
         &self,
         admission: &Admission,
         commit: Result<Commit>,
     ) -> Result<Commit> {
         let Commit { revision, kind, .. } = commit?;
-        let _ = self.notifier.send(&revision);
+        let undelivered = self.notifier.send(&revision).err();
         // The commit stands even if the token has just run out.
         let inputs: Vec<_> =
             revision.dependencies.iter().map(|input| input.data_id.clone()).collect();
-        let veil = if inputs.is_empty() {
+        let veil = if inputs.is_empty() || admission.is_admin() {
             Veil::lifted()
         } else {
             self.veil(admission, &inputs).unwrap_or_default()
         };
-        Ok(Commit::new(veil.revision(&revision), kind))
+        let mut commit = Commit::new(veil.revision(&revision), kind);
+        commit.undelivered = undelivered;
+        Ok(commit)
     }
 
     fn begin(
@@ -169,6 +173,7 @@ impl Store {
         id: impl AsRef<str>,
         lineage: Lineage,
     ) -> Result<Box<dyn Attempt + '_>> {
-        self.versions.begin(admission, &self.id(admission, id)?, lineage.0)
+        // The store checks the token itself, together with its other reads.
+        self.versions.begin(admission, &DataId::new(id)?, lineage.0)
     }
 }

@@ -133,10 +133,7 @@ impl Store {
         let is_overdue = |since| max_lag.map(|allowed| now().since(since) > allowed);
         let behind_since = status.lags.iter().map(|lag| lag.since).min();
         let failure = definitions.failure(id, head.as_ref().map(|head| head.revision))?;
-        let closure =
-            || if admission.is_admin() { self.versions.closure(admission, id) } else { Ok(None) };
-        let broken =
-            closure().ok().flatten().filter(|error| error.name() == ErrorName::PolicyInvalid);
+        let broken = self.policy_fault(admission, id);
         let (failure, derived) =
             (failure.or(broken.map(|error| (error, None))), definitions.derivations.get(id));
         (status.state, status.since) = match (failure, derived, &head, behind_since) {

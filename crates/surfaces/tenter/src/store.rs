@@ -9,6 +9,7 @@ use std::{
 
 use tenter_core::{
     DataId, Error, ErrorName, Result, Veil,
+    catalog::Catalog,
     declaration::{Compression, Declaration, PartFormat, ServeSettings},
     follow::Notifier,
     history::{History, NoHistory},
@@ -25,7 +26,7 @@ use tenter_token::{Admission, Issuer, TrustedIssuers};
 use crate::{project, rules::DeclaredRules, system::System};
 
 /// How alike two names must be for one to be offered in place of the other.
-const SUGGESTION_LIKENESS: f64 = 0.8;
+pub(crate) const SUGGESTION_LIKENESS: f64 = 0.8;
 
 const LOCK_PATIENCE: Duration = Duration::from_secs(30);
 
@@ -35,6 +36,7 @@ pub struct Store {
     pub(crate) versions: Arc<tenter_store::Store>,
     pub(crate) declared: Arc<Declaration>,
     pub(crate) notifier: Arc<dyn Notifier>,
+    pub(crate) server_catalog: Option<Arc<dyn Catalog>>,
     /// Equal for two handles exactly when they share a store.
     pub(crate) location: String,
     pub(crate) home: Home,
@@ -70,6 +72,7 @@ impl Store {
             versions: Arc::new(versions),
             declared,
             notifier: Arc::new(MemoryNotices::default()),
+            server_catalog: None,
             location: format!("memory:{}", issuer.public_key()),
         })
     }
@@ -82,7 +85,7 @@ impl Store {
     /// [`Store::admit`], with a refusal going into the audit log.
     #[doc(hidden)]
     pub fn admit_audited(&self, token: &str) -> Result<Admission> {
-        self.admit(token).inspect_err(|error| self.versions.audit_refusal(error))
+        self.admit(token).inspect_err(|error| self.versions.audit_refusal(token, error))
     }
 
     #[doc(hidden)]
@@ -93,7 +96,12 @@ impl Store {
     /// Verifies the owner's token, which [`init`](crate::init) wrote into the project.
     pub fn owner(&self) -> Result<Admission> {
         match &self.home {
-            Home::Project(directory) => self.admit(&project::owner_token(directory)?),
+            Home::Project(directory) => self.admit(&project::owner_token(directory)?).map_err(|error| match error.name() {
+                ErrorName::TokenInvalid => error.at("the owner's token").with_hint(
+                    "`tenter init` mints it again; on a replica, pass a token of the source with --token or TENTER_TOKEN",
+                ),
+                _ => error,
+            }),
             Home::Memory { owner, .. } => Ok(owner.clone()),
         }
     }
@@ -200,6 +208,7 @@ pub(crate) fn environment(
     Environment {
         objects,
         locks,
+        frames: None,
         audit: None,
         lock_patience: LOCK_PATIENCE,
         prefix: String::new(),

@@ -1,11 +1,15 @@
 //! The conformance suite of the notifier port, driven through a real follower.
 #![allow(clippy::unwrap_used)]
 
+#[path = "../../../kafka/tests/support/cluster.rs"]
+mod cluster;
+
 use std::{
     sync::{Arc, mpsc},
     time::Duration,
 };
 
+use cluster::Cluster;
 use tenter_core::{
     DataId, Result, Revision, Timestamp, codec,
     declaration::Durability,
@@ -14,7 +18,7 @@ use tenter_core::{
     keys::{StoreKeys, parse_ordinal},
     ports::{Clock, Objects, Persistence},
 };
-use tenter_notices::{FileWatch, MemoryNotices};
+use tenter_notices::{FileWatch, MemoryNotices, Polled};
 use tenter_objects::Directory;
 
 /// Only a failing test waits this long.
@@ -53,23 +57,57 @@ impl Clock for Slots {
 
 struct Rig {
     slots: Arc<Slots>,
-    notifier: Box<dyn Notifier>,
+    notifier: Arc<dyn Notifier>,
     _folder: tempfile::TempDir,
+    cluster: Option<Cluster>,
 }
 
-fn each_notifier() -> [Rig; 2] {
-    [false, true].map(|watches| {
-        let folder = tempfile::tempdir().unwrap();
-        let slots = Arc::new(Slots(Directory::new(folder.path(), Durability::Os)));
-        let notifier: Box<dyn Notifier> = match watches {
-            true => Box::new(FileWatch { root: folder.path().to_owned(), store: slots.clone() }),
-            false => Box::new(MemoryNotices::default()),
-        };
-        Rig { slots, notifier, _folder: folder }
-    })
+macro_rules! suite {
+    ($(#[$mark:meta])? $notifier:ident, $rig:expr) => {
+        #[test]
+        $(#[$mark])?
+        fn $notifier() {
+            the_first_commit_of_a_dataset_with_no_folder_reaches_every_listener(&$rig);
+            a_burst_ends_at_its_last_commit_and_other_datasets_are_not_heard(&$rig);
+            a_folder_that_is_removed_and_made_again_is_still_watched(&$rig);
+        }
+    };
 }
+
+suite!(memory, Rig::new(|_, _| Arc::new(MemoryNotices::default())));
+suite!(file_watch, Rig::new(|root, store| Arc::new(FileWatch { root, store })));
+suite!(
+    poll,
+    Rig::new(|_, store| Arc::new(Polled {
+        store,
+        interval: Duration::from_millis(5),
+        beside: None
+    }))
+);
+suite!(kafka_on_the_mock_cluster, Rig::on(Cluster::mock()));
+suite!(
+    #[ignore = "`cargo xtask test` runs it on a broker"]
+    kafka_on_a_broker,
+    Rig::on(Cluster::real())
+);
 
 impl Rig {
+    fn new(make: impl FnOnce(std::path::PathBuf, Arc<Slots>) -> Arc<dyn Notifier>) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let slots = Arc::new(Slots(Directory::new(folder.path(), Durability::Os)));
+        Self {
+            notifier: make(folder.path().to_owned(), slots.clone()),
+            slots,
+            _folder: folder,
+            cluster: None,
+        }
+    }
+
+    fn on(cluster: Cluster) -> Self {
+        let rig = Self::new(|_, _| cluster.notifier(&[]));
+        Self { cluster: Some(cluster), ..rig }
+    }
+
     fn commit(&self, id: &DataId, n: u64) {
         let revision = Revision::new(id.clone(), n, n, vec![], Timestamp::from_micros(n as i64));
         let body = codec::encode(&revision).unwrap();
@@ -106,46 +144,38 @@ impl Rig {
     }
 }
 
-#[test]
-fn the_first_commit_of_a_dataset_with_no_folder_reaches_every_listener() {
-    for rig in each_notifier() {
-        for name in 0..30 {
-            let id = DataId::new(format!("New/{name}")).unwrap();
-            let listeners = [rig.follow(&id), rig.follow(&id)];
-            rig.commit(&id, 1);
-            listeners.into_iter().for_each(|mut wait_for| wait_for(1));
-        }
+fn the_first_commit_of_a_dataset_with_no_folder_reaches_every_listener(rig: &Rig) {
+    // The rounds are for the races of a file watch, and a broker takes long to join.
+    for name in 0..if rig.cluster.is_some() { 3 } else { 30 } {
+        let id = DataId::new(format!("New/{name}")).unwrap();
+        let listeners = [rig.follow(&id), rig.follow(&id)];
+        rig.commit(&id, 1);
+        listeners.into_iter().for_each(|mut wait_for| wait_for(1));
     }
 }
 
-#[test]
-fn a_burst_ends_at_its_last_commit_and_other_datasets_are_not_heard() {
-    for rig in each_notifier() {
-        let [ours, other] = ["ours", "other"].map(|name| DataId::new(name).unwrap());
-        rig.commit(&ours, 1);
-        let mut wait_for = rig.follow(&ours);
-        for n in 2..=300 {
-            rig.commit(&other, n - 1);
-            rig.commit(&ours, n);
-        }
-        wait_for(300);
-        rig.commit(&ours, 301);
-        wait_for(301);
+fn a_burst_ends_at_its_last_commit_and_other_datasets_are_not_heard(rig: &Rig) {
+    let [ours, other] = ["ours", "other"].map(|name| DataId::new(name).unwrap());
+    rig.commit(&ours, 1);
+    let mut wait_for = rig.follow(&ours);
+    for n in 2..=300 {
+        rig.commit(&other, n - 1);
+        rig.commit(&ours, n);
     }
+    wait_for(300);
+    rig.commit(&ours, 301);
+    wait_for(301);
 }
 
-#[test]
-fn a_folder_that_is_removed_and_made_again_is_still_watched() {
-    for rig in each_notifier() {
-        let id = DataId::new("a").unwrap();
-        let mut wait_for = rig.follow(&id);
-        for _ in 0..20 {
-            let _ = rig.slots.0.create("a/data/part", b"", Persistence::Durable).unwrap();
-            rig.slots.0.delete("a/data/part").unwrap();
-        }
-        for n in 1..=3 {
-            rig.commit(&id, n);
-            wait_for(n);
-        }
+fn a_folder_that_is_removed_and_made_again_is_still_watched(rig: &Rig) {
+    let id = DataId::new("a").unwrap();
+    let mut wait_for = rig.follow(&id);
+    for _ in 0..20 {
+        let _ = rig.slots.0.create("a/data/part", b"", Persistence::Durable).unwrap();
+        rig.slots.0.delete("a/data/part").unwrap();
+    }
+    for n in 1..=3 {
+        rig.commit(&id, n);
+        wait_for(n);
     }
 }

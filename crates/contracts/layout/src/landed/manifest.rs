@@ -80,7 +80,7 @@ pub struct Checkpoint {
     cursor: Value,
     /// The JSON text of a long cursor, in pieces.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    files: Vec<Attached>,
+    pub files: Vec<Attached>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -98,6 +98,24 @@ impl Tree {
         Ok(found)
     }
 
+    /// Gathers the parts, and then the nodes with children first, leaving out whatever is under a
+    /// node that `has` says the caller has.
+    pub fn gather(
+        &self,
+        folder: &Folder,
+        has: &mut dyn FnMut(&Attached) -> Result<bool>,
+        (parts, nodes): (&mut Vec<PartEntry>, &mut Vec<Attached>),
+    ) -> Result<()> {
+        for node in &self.nodes {
+            if !has(&node.file)? {
+                node.read(folder)?.gather(folder, has, (parts, nodes))?;
+                nodes.push(node.file.clone());
+            }
+        }
+        parts.extend(self.runs.iter().flat_map(|run| &run.parts).cloned());
+        Ok(())
+    }
+
     pub fn push(&mut self, run: Run, writer: &mut FrameWriter) -> Result<()> {
         self.runs.push(run);
         let parts = self.runs.iter().flat_map(|run| &run.parts);

@@ -11,7 +11,7 @@ use parquet::file::{
 };
 use tenter_core::{Error, ErrorName, Result, ports::Objects};
 
-use crate::{PartEntry, landed::Folder};
+use crate::{PartEntry, landed::Folder, parallel};
 
 /// One stored file of rows.
 #[derive(Debug)]
@@ -19,21 +19,41 @@ pub struct Part {
     objects: Arc<dyn Objects>,
     key: String,
     entry: PartEntry,
+    /// All of it, while its writer holds it back.
+    whole: Option<Bytes>,
     /// The last block that was read alone, and its offset. It is the whole of a small part, whose
     /// footer and columns then take one request.
     recent: Mutex<Option<(u64, Bytes)>>,
 }
 
 impl Part {
-    pub(super) fn new(folder: &Folder, entry: PartEntry) -> Arc<Self> {
+    pub fn new(folder: &Folder, entry: PartEntry) -> Arc<Self> {
         let (objects, key) = (Arc::clone(&folder.objects), folder.keys.data(&entry.name));
-        Arc::new(Self { objects, key, entry, recent: Mutex::new(None) })
+        let held_back = folder.held_back.as_ref().filter(|(held, _)| *held == key);
+        let whole = held_back.map(|(_, body)| body.clone());
+        Arc::new(Self { objects, key, entry, whole, recent: Mutex::new(None) })
     }
 
-    /// The same part, with nothing of it held in memory.
+    /// The same part, with nothing that was read from it held in memory.
     pub fn reopened(&self) -> Arc<Self> {
         let (objects, key) = (Arc::clone(&self.objects), self.key.clone());
-        Arc::new(Self { objects, key, entry: self.entry.clone(), recent: Mutex::new(None) })
+        Arc::new(Self {
+            objects,
+            key,
+            entry: self.entry.clone(),
+            whole: self.whole.clone(),
+            recent: Mutex::new(None),
+        })
+    }
+
+    /// How many parts are worth opening at once.
+    pub fn concurrency(&self) -> usize {
+        parallel::requests(&*self.objects)
+    }
+
+    /// Fetches the last block, which has the footer. A failure is left for the read itself to meet.
+    pub(crate) fn fetch_ahead(&self) {
+        let _ = self.read(self.entry.bytes.saturating_sub(1)..self.entry.bytes);
     }
 
     pub fn entry(&self) -> &PartEntry {
@@ -48,6 +68,7 @@ impl Part {
     /// Checks that it is there and of the right size, without reading it.
     pub fn check_present(&self) -> Result<()> {
         match self.objects.size(&self.key)? {
+            _ if self.whole.is_some() => Ok(()),
             Some(bytes) if bytes == self.entry.bytes => Ok(()),
             Some(_) => Err(self.corrupt("is not of the size that its manifest gives")),
             None => Err(self.corrupt("is missing")),
@@ -60,6 +81,9 @@ impl Part {
         if range.start > range.end || range.end > bytes {
             return Err(self.corrupt("points outside itself"));
         }
+        if let Some(whole) = &self.whole {
+            return Ok(whole.slice(range.start as usize..range.end as usize));
+        }
         let start = range.start / block_bytes * block_bytes;
         let blocks = self.read_blocks(start..range.end.next_multiple_of(block_bytes).min(bytes))?;
         Ok(blocks.slice((range.start - start) as usize..(range.end - start) as usize))
@@ -71,16 +95,16 @@ impl Part {
         let adjoins = |a: &Range<u64>, b: &Range<u64>| {
             a.end <= b.start && block_of(a.end) == block_of(b.start)
         };
-        let mut pieces = Vec::with_capacity(ranges.len());
-        for run in ranges.chunk_by(adjoins) {
+        let read_run = |run: &[Range<u64>]| {
             let start = run[0].start;
             let whole = self.read(start..run[run.len() - 1].end)?;
             let within = |offset: u64| (offset - start) as usize;
-            pieces.extend(
+            Ok(Vec::from_iter(
                 run.iter().map(|range| whole.slice(within(range.start)..within(range.end))),
-            );
-        }
-        Ok(pieces)
+            ))
+        };
+        let runs = parallel::ask_all(&*self.objects, ranges.chunk_by(adjoins).collect(), read_run);
+        Ok(runs.into_iter().collect::<Result<Vec<_>>>()?.concat())
     }
 
     fn read_blocks(&self, range: Range<u64>) -> Result<Bytes> {
@@ -92,11 +116,28 @@ impl Part {
         {
             return Ok(block.clone());
         }
+        let blocks = match self.fetch_blocks(&range) {
+            Err(error)
+                if error.name() == ErrorName::StoreCorrupt
+                    && self.objects.forget(&self.key, range.clone()) =>
+            {
+                self.fetch_blocks(&range)
+            }
+            fetched => fetched,
+        }?;
+        if is_one_block && let Ok(mut recent) = self.recent.lock() {
+            *recent = Some((range.start, blocks.clone()));
+        }
+        Ok(blocks)
+    }
+
+    fn fetch_blocks(&self, range: &Range<u64>) -> Result<Bytes> {
         let blocks = self.objects.get_range(&self.key, range.clone())?;
         let blocks = blocks.ok_or_else(|| self.corrupt("is missing"))?;
-        if blocks.len() as u64 != length {
+        if blocks.len() as u64 != range.end - range.start {
             return Err(self.corrupt("is shorter than its manifest says"));
         }
+        let block_bytes = self.entry.block_bytes;
         let expected = &self.entry.crc32[(range.start / block_bytes) as usize..];
         if blocks
             .chunks(block_bytes as usize)
@@ -104,9 +145,6 @@ impl Part {
             .any(|(b, &sum)| crc32fast::hash(b) != sum)
         {
             return Err(self.corrupt("fails its checksum"));
-        }
-        if is_one_block && let Ok(mut recent) = self.recent.lock() {
-            *recent = Some((range.start, blocks.clone()));
         }
         Ok(blocks)
     }

@@ -8,12 +8,13 @@ use arrow::{
     compute::{filter_record_batch, prep_null_mask_filter},
     datatypes::{Schema, SchemaRef},
 };
-use tenter_core::{ErrorName, Result};
+use tenter_core::{DataId, ErrorName, Result};
 
 use super::{Body, Part, Screen, Sieve, StoredVersion, decode::Reading, screen::rebatched};
 use crate::{
     Rows, Stop,
     landed::keys::{Newest, key_schema},
+    parallel,
     schema::fit_batch,
 };
 
@@ -76,7 +77,23 @@ impl StoredVersion {
                 .flat_map(|run| run.parts)
                 .collect(),
         };
-        entries.into_iter().try_for_each(|entry| Part::new(&self.0.folder, entry).check_present())
+        let check = |entry| Part::new(&self.0.folder, entry).check_present();
+        parallel::ask_all(&*self.0.folder.objects, entries, check).into_iter().collect()
+    }
+
+    /// Asks a distant store for several parts at once, since a landed table can have many small ones.
+    fn fetched_ahead<T: Send, I: Iterator<Item = T>>(
+        &self,
+        items: I,
+        part_of: fn(&T) -> &Part,
+    ) -> impl Iterator<Item = T> + use<T, I> {
+        let wave = parallel::requests(&*self.0.folder.objects);
+        parallel::map_stream(items, wave, move |item| {
+            if wave > 1 {
+                part_of(&item).fetch_ahead();
+            }
+            item
+        })
     }
 
     fn choose(&self, commit_seqs: &RangeInclusive<u64>) -> Result<Vec<Chosen>> {
@@ -85,17 +102,15 @@ impl StoredVersion {
         };
         let (folder, mut chosen) = (&self.0.folder, Vec::new());
         let mut newest = Newest::new(key_schema(&self.0.stored, &landing.key)?);
-        for run in landing.tree.runs(&(*commit_seqs.start()..=u64::MAX), folder)?.into_iter().rev()
-        {
-            for entry in run.parts.into_iter().rev() {
-                // A part keeps its last block, so the one that is marked is not the one that is kept.
-                let marks = newest.mark(&Part::new(folder, entry.clone()))?;
-                if !run.deletes
-                    && commit_seqs.contains(&run.commit_seq)
-                    && marks.count_set_bits() > 0
-                {
-                    chosen.push((Part::new(folder, entry), Some(marks)));
-                }
+        let runs = landing.tree.runs(&(*commit_seqs.start()..=u64::MAX), folder)?;
+        let parts = runs.into_iter().flat_map(|run| {
+            let is_wanted = !run.deletes && commit_seqs.contains(&run.commit_seq);
+            run.parts.into_iter().map(move |entry| (Part::new(folder, entry), is_wanted))
+        });
+        for (part, is_wanted) in self.fetched_ahead(parts.rev(), |(part, _)| part) {
+            let marks = newest.mark(&part)?;
+            if is_wanted && marks.count_set_bits() > 0 {
+                chosen.push((part.reopened(), Some(marks)));
             }
         }
         chosen.reverse();
@@ -121,11 +136,11 @@ impl StoredVersion {
             (self.clone(), Arc::clone(&scan.columns), self.screen().cloned());
         let start = move || match version.choose(&scan.commit_seqs) {
             Ok(chosen) => {
-                let plan = Arc::new(Plan::new(scan, screen));
+                let plan = Arc::new(Plan::new(version.data_id().clone(), scan, screen));
                 Rows::new(
                     Arc::clone(&plan.scan.columns),
-                    chosen
-                        .into_iter()
+                    version
+                        .fetched_ahead(chosen.into_iter(), |(part, _)| part)
                         .flat_map(move |(part, marks)| part.decode(plan.reading(marks))),
                 )
             }
@@ -138,6 +153,7 @@ impl StoredVersion {
 
 /// What happens to each batch of a scan: its current rows, then those admitted, then the masks.
 struct Plan {
+    data_id: DataId,
     scan: Scan,
     screen: Option<Arc<dyn Screen>>,
     sieves: Vec<Arc<dyn Sieve>>,
@@ -147,7 +163,7 @@ struct Plan {
 }
 
 impl Plan {
-    fn new(scan: Scan, screen: Option<Arc<dyn Screen>>) -> Self {
+    fn new(data_id: DataId, scan: Scan, screen: Option<Arc<dyn Screen>>) -> Self {
         let sieves: Vec<_> =
             screen.iter().filter_map(|screen| screen.rows()).chain(&scan.sieve).cloned().collect();
         let sources = screen
@@ -161,7 +177,7 @@ impl Plan {
         }
         let read =
             if sieves.is_empty() { Arc::clone(&sources) } else { Arc::new(Schema::new(fields)) };
-        Self { scan, screen, sieves, sources, read }
+        Self { data_id, scan, screen, sieves, sources, read }
     }
 
     fn reading(self: &Arc<Self>, marks: Option<BooleanBuffer>) -> Reading {
@@ -187,7 +203,9 @@ impl Plan {
         // A policy is not asked about a row that has been replaced.
         let batch = only(batch, kept.take())?;
         for sieve in &self.sieves {
-            let passes = sieve.passes(&fit_batch(&batch, sieve.columns())?)?;
+            let passes = sieve
+                .passes(&fit_batch(&batch, sieve.columns())?)
+                .map_err(|error| error.at(&self.data_id))?;
             let passes =
                 if passes.null_count() > 0 { prep_null_mask_filter(&passes) } else { passes }
                     .into_parts()

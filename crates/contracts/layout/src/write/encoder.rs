@@ -12,6 +12,7 @@ use arrow::{
         writer::{FileWriter, IpcWriteOptions},
     },
 };
+use bytes::Bytes;
 use parquet::{
     arrow::{
         ArrowWriter,
@@ -76,7 +77,7 @@ impl PartEncoder {
         }
     }
 
-    pub(super) fn finish(self) -> Result<PartEntry> {
+    pub(super) fn finish(self) -> Result<(PartEntry, Option<Bytes>)> {
         let sink = match self.file {
             File::Parquet(mut file, _) => {
                 // `into_inner` would turn a failed flush into text, and lose the error's name.

@@ -52,6 +52,8 @@ pub struct FrameWriter {
     /// Unique to the attempt, and the start of each part's name.
     stem: String,
     started: Vec<String>,
+    /// How many names it has given out.
+    named: usize,
 }
 
 /// The parts of the table being written.
@@ -63,27 +65,45 @@ struct Parts {
 
 impl FrameWriter {
     pub fn new(folder: Folder, settings: PartSettings, stem: String) -> Self {
-        Self { folder, settings, stem, started: Vec::new() }
+        Self { folder, settings, stem, started: Vec::new(), named: 0 }
     }
 
-    pub(crate) fn folder(&self) -> &Folder {
+    /// Through this, the attempt reads its own parts, whether they are stored yet or not.
+    pub fn folder(&self) -> &Folder {
         &self.folder
+    }
+
+    fn next_name(&mut self, extension: &str) -> String {
+        self.named += 1;
+        format!("{}-{:05}.{extension}", self.stem, self.named - 1)
+    }
+
+    fn create(&mut self, key: String, body: &[u8]) -> Result<()> {
+        // The name is this attempt's alone, so a conflict is with our own write.
+        self.folder.objects.create(self.started.push_mut(key), body, Persistence::Durable).map(drop)
+    }
+
+    /// Stores the part that [`FrameWriter::stage`] has held back, if it has.
+    pub fn flush(&mut self) -> Result<()> {
+        self.folder.held_back.take().map_or(Ok(()), |(key, body)| self.create(key, &body))
     }
 
     /// Stores a document for the attempt's manifest to name. Gives its size too.
     pub(crate) fn attach<D: Document>(&mut self, document: &D) -> Result<(Attached, u64)> {
         let body = codec::encode(document)?;
-        let name =
-            format!("{}-{:05}.{}.json", self.stem, self.started.len(), D::KIND.unwrap_or_default());
-        let key = self.folder.keys.data(&name);
-        self.started.push(key.clone());
-        // The name is this attempt's alone, so a conflict is with our own write.
-        let _ = self.folder.objects.create(&key, &body, Persistence::Durable)?;
+        let name = self.next_name(&format!("{}.json", D::KIND.unwrap_or_default()));
+        self.create(self.folder.keys.data(&name), &body)?;
         Ok((Attached { name, crc32: crc32fast::hash(&body) }, body.len() as u64))
     }
 
     /// Stores `rows` in the `declared` schema, which has already admitted theirs.
     pub fn write(&mut self, declared: &SchemaRef, rows: Rows) -> Result<Contents> {
+        self.stage(declared, rows).and_then(|contents| self.flush().map(|()| contents))
+    }
+
+    /// [`FrameWriter::write`], except that a small last part waits in memory for a flush. It can then
+    /// travel together with its manifest, or never be stored at all.
+    pub fn stage(&mut self, declared: &SchemaRef, rows: Rows) -> Result<Contents> {
         let plain = plain_schema(declared)?;
         let schema = ipc_text::encode(declared, None).map_err(encoding_failed)?;
         let mut groups = Groups::new(rows, declared, &plain, self.settings)?;
@@ -121,7 +141,9 @@ impl FrameWriter {
         };
         part.write(&group)?;
         if group.is_last || part.bytes() >= self.settings.part_bytes {
-            parts.closed.push(part.finish()?);
+            let (entry, small) = part.finish()?;
+            self.folder.held_back = small.and_then(|body| Some((self.started.pop()?, body)));
+            parts.closed.push(entry);
         } else {
             parts.open = Some(part);
         }
@@ -133,11 +155,10 @@ impl FrameWriter {
             PartFormat::Parquet => "parquet",
             PartFormat::Arrow => "arrow",
         };
-        let name = format!("{}-{:05}.{extension}", self.stem, self.started.len());
-        let key = self.folder.keys.data(&name);
-        let upload = self.folder.objects.upload(&key)?;
-        self.started.push(key);
-        PartEncoder::new(PartSink::new(name, upload), plain, self.settings)
+        self.flush()?;
+        let name = self.next_name(extension);
+        self.started.push(self.folder.keys.data(&name));
+        PartEncoder::new(PartSink::new(&self.folder, name), plain, self.settings)
     }
 
     /// Leaves the parts in place: a revision names them, or may.
@@ -147,6 +168,7 @@ impl FrameWriter {
 
     /// Deletes the parts. One that resists is only unreferenced, so that is no error.
     pub fn delete(&mut self) {
+        self.folder.held_back = None;
         for key in self.started.drain(..) {
             let _ = self.folder.objects.delete(&key);
         }

@@ -1,26 +1,31 @@
-use std::io;
+use std::{io, sync::Arc};
 
+use bytes::Bytes;
 use tenter_core::{
     ErrorName, Result,
-    ports::{Upload, Written},
+    ports::{Objects, Upload, Written},
 };
 
-use crate::PartEntry;
+use crate::{PartEntry, landed::Folder};
 
 const BLOCK_BYTES: usize = 256 << 10;
 
 /// Checksums a part on its way to the store.
 pub(super) struct PartSink {
     name: String,
-    upload: Box<dyn Upload>,
+    objects: Arc<dyn Objects>,
+    key: String,
+    /// It starts once the part has outgrown one block.
+    upload: Option<Box<dyn Upload>>,
     block: Vec<u8>,
     crc32: Vec<u32>,
     bytes: u64,
 }
 
 impl PartSink {
-    pub(super) fn new(name: String, upload: Box<dyn Upload>) -> Self {
-        Self { name, upload, block: Vec::new(), crc32: Vec::new(), bytes: 0 }
+    pub(super) fn new(folder: &Folder, name: String) -> Self {
+        let (objects, key) = (Arc::clone(&folder.objects), folder.keys.data(&name));
+        Self { name, objects, key, upload: None, block: Vec::new(), crc32: Vec::new(), bytes: 0 }
     }
 
     pub(super) fn bytes(&self) -> u64 {
@@ -28,23 +33,25 @@ impl PartSink {
     }
 
     fn send_block(&mut self) -> Result<()> {
-        self.upload.write(&self.block)?;
+        let upload = self.upload.take().map_or_else(|| self.objects.upload(&self.key), Ok)?;
+        self.upload.insert(upload).write(&self.block)?;
         self.crc32.push(crc32fast::hash(&self.block));
         self.block.clear();
         Ok(())
     }
 
-    pub(super) fn finish(mut self, rows: u64) -> Result<PartEntry> {
-        if !self.block.is_empty() {
-            self.send_block()?;
-        }
-        let Self { name, upload, crc32, bytes, .. } = self;
+    /// A part of one block is given back, for the caller to store.
+    pub(super) fn finish(self, rows: u64) -> Result<(PartEntry, Option<Bytes>)> {
+        let Self { name, upload, block, mut crc32, bytes, .. } = self;
+        crc32.push(crc32fast::hash(&block));
+        let entry = PartEntry { name, rows, bytes, block_bytes: BLOCK_BYTES as u64, crc32 };
+        let Some(mut upload) = upload else { return Ok((entry, Some(block.into()))) };
+        upload.write(&block)?;
         match upload.finish()? {
-            Written::Yes => {
-                Ok(PartEntry { name, rows, bytes, block_bytes: BLOCK_BYTES as u64, crc32 })
-            }
+            Written::Yes => Ok((entry, None)),
             Written::Conflict => {
-                Err(ErrorName::StoreUnavailable.with(format!("the part {name} already exists")))
+                Err(ErrorName::StoreUnavailable
+                    .with(format!("the part {} already exists", entry.name)))
             }
         }
     }
@@ -52,7 +59,7 @@ impl PartSink {
 
 impl io::Write for PartSink {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.block.len() == BLOCK_BYTES {
+        if self.block.len() == BLOCK_BYTES && !bytes.is_empty() {
             self.send_block().map_err(io::Error::other)?;
         }
         let taken = bytes.len().min(BLOCK_BYTES - self.block.len());

@@ -1,9 +1,6 @@
 //! The two ways in which time moves.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use tenter_core::{ErrorName, Result, Timestamp, ports::Clock};
 
@@ -81,7 +78,7 @@ fn follow_clock(
     let mut last: Option<Timestamp> = None;
     while !should_stop() {
         let alarm = if last.is_none() { Some(start) } else { engine.next_timer() };
-        if alarm.is_none() && Arc::strong_count(&engine.doorbell) == 1 {
+        if alarm.is_none() && engine.doorbell.is_silent() {
             break;
         }
         let patience = alarm.unwrap_or(end).min(end).since(clock.now()).min(STOP_POLL);

@@ -6,7 +6,7 @@ mod executor;
 mod settings;
 mod tick;
 
-pub(crate) use doorbell::Waker;
+pub(crate) use doorbell::{IdleWaker, Waker};
 pub use settings::{LogLevel, Run};
 use tenter_core::Result;
 pub(crate) use tick::Start;

@@ -39,10 +39,15 @@ impl FabricConfig {
         Ok(Self { notification_request_limit: limit, ..self })
     }
 
-    /// Sends the notice of a commit made outside a graph. One that is lost is found by reconciling.
+    /// Sends the notice of a commit made outside a graph, and gives a note if that failed.
     #[doc(hidden)]
-    pub fn announce(&self, revision: &Arc<Revision>) {
-        let _ = self.notifier.send(revision);
+    pub fn announce(&self, revision: &Arc<Revision>) -> Option<String> {
+        let failure = self.notifier.send(revision).err()?;
+        Some(format!(
+            "{} is committed, and its notice is not delivered: {}",
+            revision.data_id,
+            failure.message()
+        ))
     }
 
     pub(crate) fn is_same(&self, other: &Self) -> bool {

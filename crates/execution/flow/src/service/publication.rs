@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     Frame, LogLevel, Run, Tick,
-    runtime::Node,
+    runtime::{Node, Start},
     wiring::{Edge, Publisher, miswired},
 };
 
@@ -245,6 +245,10 @@ impl Publication {
 }
 
 impl Node for Publication {
+    fn start(&mut self, _: &mut Start<'_>) -> Result<()> {
+        self.config.store.prove_writable()
+    }
+
     fn evaluate(&mut self, tick: &mut Tick<'_>) -> Result<()> {
         let push = |queue: &mut Queue| {
             let pushed = tick.news(queue.requests).map_or(Ok(0), |request| queue.push(request));

@@ -1,19 +1,33 @@
-//! Sends each accepted revision's notice, in order, and again if sending fails.
+//! Sends each accepted revision's notice, and again if sending fails.
+//!
+//! A dataset has one notice under way at a time, so its notices keep their order through any retry.
+//! A broker's reports come back through a queue, and only ever settle the notice that is under way.
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::{Arc, mpsc},
+    time::Duration,
+};
 
-use tenter_core::{ErrorName, Event, Result, Revision, Timestamp, text::counted};
+use tenter_core::{DataId, Error, ErrorName, Event, Result, Revision, Timestamp, text::counted};
 
 use super::{
     FabricConfig,
     report::{Metrics, Reporter},
 };
-use crate::{LogLevel, Run, Tick, runtime::Node, wiring::Edge};
+use crate::{
+    LogLevel, Run, Tick,
+    runtime::{IdleWaker, Node, Start},
+    wiring::Edge,
+};
 
 const MAX_RETRIES: u32 = 8;
 
 /// Doubled after each failure, so the last retry comes about 25 seconds after the first try.
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
+
+/// How long a run that is ending waits for a report.
+const LAST_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub(super) struct Totals {
@@ -34,12 +48,34 @@ impl Totals {
     }
 }
 
+/// One dataset's notices.
+#[derive(Default)]
+struct Lane {
+    pending: VecDeque<Arc<Revision>>,
+    /// These three are of the first pending one.
+    is_under_way: bool,
+    failures: u32,
+    retry_at: Option<Timestamp>,
+    delivered: Option<Arc<Revision>>,
+}
+
+type Reported = (DataId, Result<()>);
+
+enum Way {
+    /// Sending takes no time.
+    Direct,
+    Brokered(IdleWaker),
+    /// A simulation needs no broker. It tells one of its heads once, as it ends.
+    Deferred,
+}
+
 pub(super) struct Transport {
     config: FabricConfig,
     accepted: Vec<Edge>,
-    pending: VecDeque<Arc<Revision>>,
-    /// How often the first pending notice has failed, and when it may be tried again.
-    backoff: Option<(u32, Timestamp)>,
+    way: Way,
+    lanes: BTreeMap<DataId, Lane>,
+    reports: (mpsc::Sender<Reported>, mpsc::Receiver<Reported>),
+    was_cut_off: bool,
     reported_backlog: usize,
     totals: Totals,
     reporter: Reporter,
@@ -47,57 +83,151 @@ pub(super) struct Transport {
 
 impl Transport {
     pub(super) fn new(config: FabricConfig, accepted: Vec<Edge>) -> Self {
-        let (totals, reporter) = Default::default();
+        let (lanes, was_cut_off, reported_backlog, totals, reporter) = Default::default();
+        let (way, reports) = (Way::Direct, mpsc::channel());
         Self {
             config,
             accepted,
-            pending: VecDeque::new(),
-            backoff: None,
-            reported_backlog: 0,
+            way,
+            lanes,
+            reports,
+            was_cut_off,
+            reported_backlog,
             totals,
             reporter,
         }
     }
 
-    fn send_pending(&mut self, tick: &mut Tick<'_>) {
-        while let Some(revision) = self.pending.front()
-            && self.backoff.is_none_or(|(_, retry_at)| retry_at <= tick.time())
-        {
-            let failures = self.backoff.take().map_or(0, |(failures, _)| failures);
-            self.totals.retried += u64::from(failures > 0);
-            match self.config.notifier.send(revision) {
-                Ok(()) => {
-                    self.totals.delivered += 1;
-                    self.pending.pop_front();
+    /// Starts each lane's first notice if it is due, and says whether any was.
+    fn dispatch(&mut self, now: Timestamp) -> bool {
+        let mut has_sent = false;
+        for (id, lane) in self.lanes.iter_mut().filter(|(_, lane)| !lane.is_under_way) {
+            let Some(revision) = lane.pending.front().filter(|_| lane.retry_at <= Some(now)) else {
+                continue;
+            };
+            self.totals.retried += u64::from(lane.failures > 0);
+            (lane.is_under_way, lane.retry_at, has_sent) = (true, None, true);
+            let (id, reports) = (id.clone(), self.reports.0.clone());
+            match (&self.way, self.config.notifier.broker()) {
+                (Way::Brokered(waker), Some(broker)) => {
+                    let waker = waker.active();
+                    let report = move |outcome| {
+                        let _ = reports.send((id, outcome));
+                        waker.iter().for_each(|waker| waker.wake());
+                    };
+                    broker.dispatch(revision, Box::new(report));
                 }
-                Err(cause) if failures < MAX_RETRIES => {
-                    self.reporter.warn(tick, Event::of("transport", "delivery", &cause));
-                    self.backoff =
-                        Some((failures + 1, tick.time().plus(FIRST_BACKOFF * (1 << failures))));
-                }
-                Err(cause) => {
-                    self.totals.failed += 1;
-                    let error = ErrorName::NoticeUndelivered.with(format!(
-                        "revision {} of {} is accepted, and its notice failed {} times: {cause}",
-                        revision.revision,
-                        revision.data_id,
-                        failures + 1
-                    ));
-                    return self.reporter.fail(tick, "transport", "undelivered", error);
-                }
+                _ => drop(reports.send((id, self.config.notifier.send(revision)))),
             }
         }
+        has_sent
+    }
+
+    fn settle(&mut self, tick: &mut Tick<'_>, (id, outcome): Reported) -> Result<()> {
+        let Some(lane) = self.lanes.get_mut(&id) else { return Ok(()) };
+        lane.is_under_way = false;
+        match outcome {
+            Ok(()) => {
+                self.totals.delivered += 1;
+                (lane.delivered, lane.failures) = (lane.pending.pop_front(), 0);
+                if std::mem::take(&mut self.was_cut_off) {
+                    // The broker may have come back without what it had been told.
+                    let idle = self
+                        .lanes
+                        .iter_mut()
+                        .filter(|(other, lane)| **other != id && lane.pending.is_empty());
+                    idle.for_each(|(_, lane)| lane.pending.extend(lane.delivered.take()));
+                }
+            }
+            Err(cause) if lane.failures < MAX_RETRIES => {
+                let mut event = Event::of("transport", "delivery", &cause);
+                event.retriable = true;
+                self.reporter.warn(tick, event);
+                lane.retry_at = Some(tick.time().plus(FIRST_BACKOFF * (1 << lane.failures)));
+                (lane.failures, self.was_cut_off) = (lane.failures + 1, true);
+            }
+            Err(cause) => {
+                self.totals.failed += 1;
+                return Err(lane.given_up(&id, &cause));
+            }
+        }
+        Ok(())
+    }
+
+    fn send_pending(&mut self, tick: &mut Tick<'_>) -> Result<()> {
+        loop {
+            while let Ok(reported) = self.reports.1.try_recv() {
+                self.settle(tick, reported)?;
+            }
+            if !self.dispatch(tick.time()) {
+                return Ok(());
+            }
+        }
+    }
+
+    /// One last try for each dataset, with its newest notice. Gives how many notices are left.
+    fn flush(&mut self) -> usize {
+        let mut is_reachable = self.totals.failed == 0;
+        for lane in self.lanes.values_mut().filter(|_| !matches!(self.way, Way::Direct)) {
+            is_reachable = is_reachable
+                && lane
+                    .pending
+                    .back()
+                    .is_none_or(|newest| self.config.notifier.send(newest).is_ok());
+            lane.pending.retain(|_| !is_reachable);
+        }
+        self.backlog()
+    }
+
+    fn backlog(&self) -> usize {
+        self.lanes.values().map(|lane| lane.pending.len()).sum()
+    }
+}
+
+impl Lane {
+    fn given_up(&self, id: &DataId, cause: &Error) -> Error {
+        let (number, attempts) =
+            (self.pending.front().map_or(0, |first| first.revision), self.failures + 1);
+        ErrorName::NoticeUndelivered.with(format!(
+            "revision {number} of {id} is accepted, and its notice failed {attempts} times: {cause}"
+        ))
     }
 }
 
 impl Node for Transport {
+    fn start(&mut self, start: &mut Start<'_>) -> Result<()> {
+        self.way = match (self.config.notifier.broker(), start.waker()) {
+            (None, _) => Way::Direct,
+            (Some(_), Err(_)) => Way::Deferred,
+            (Some(broker), Ok(waker)) => broker.connect().map(|()| Way::Brokered(waker.idle()))?,
+        };
+        Ok(())
+    }
+
     fn evaluate(&mut self, tick: &mut Tick<'_>) -> Result<()> {
-        let arrived =
-            self.accepted.iter().filter_map(|&edge| tick.news::<Vec<Arc<Revision>>>(edge));
-        self.pending.extend(arrived.flatten().cloned());
-        self.send_pending(tick);
-        self.backoff.into_iter().for_each(|(_, retry_at)| tick.wake_at(retry_at));
-        let backlog = self.pending.len();
+        let is_deferred = matches!(self.way, Way::Deferred);
+        for revision in
+            self.accepted.iter().filter_map(|&edge| tick.news::<Vec<Arc<Revision>>>(edge)).flatten()
+        {
+            let pending = &mut self.lanes.entry(revision.data_id.clone()).or_default().pending;
+            if is_deferred {
+                pending.clear();
+            }
+            pending.push_back(Arc::clone(revision));
+        }
+        if is_deferred {
+            return Ok(());
+        }
+        if let Err(error) = self.send_pending(tick) {
+            self.reporter.fail(tick, "transport", "undelivered", error);
+        }
+        self.lanes
+            .values()
+            .filter_map(|lane| lane.retry_at)
+            .min()
+            .into_iter()
+            .for_each(|retry_at| tick.wake_at(retry_at));
+        let backlog = self.backlog();
         if std::mem::replace(&mut self.reported_backlog, backlog) != backlog {
             tick.emit(0, Arc::new(backlog));
         }
@@ -106,8 +236,17 @@ impl Node for Transport {
     }
 
     fn stop(&mut self, run: &Run) {
-        if !self.pending.is_empty() {
-            let notices = counted(self.pending.len() as u64, "notice");
+        // What is under way goes first, or the newest could overtake it.
+        while self.lanes.values().any(|lane| lane.is_under_way)
+            && let Ok((id, outcome)) = self.reports.1.recv_timeout(LAST_PATIENCE)
+            && let Some(lane) = self.lanes.get_mut(&id)
+        {
+            lane.is_under_way = false;
+            lane.pending.pop_front_if(|_| outcome.is_ok());
+            self.totals.failed += u64::from(outcome.is_err());
+        }
+        if let left @ 1.. = self.flush() {
+            let notices = counted(left as u64, "notice");
             run.say(
                 LogLevel::Warning,
                 &format!("the run ended with {notices} undelivered; the revisions are accepted"),

@@ -62,6 +62,7 @@ impl Rig {
         let (objects, rules) = (Arc::new(Memory::default()), Arc::new(SchemaRule::Fixed));
         let env = Environment {
             audit: None,
+            frames: None,
             locks: Arc::new(tenter_objects::MemoryLocks::default()),
             lock_patience: std::time::Duration::from_secs(30),
             objects,

@@ -11,6 +11,8 @@ use tenter_layout::{
     landed::{CursorMove, NewRun, Position},
 };
 
+use twox_hash::XxHash3_128;
+
 use super::journal::{Journal, Journals};
 use crate::Runner;
 
@@ -19,7 +21,7 @@ const MAX_NOTES: usize = 100;
 pub(super) struct Landing<'a> {
     pub(super) runner: &'a Runner,
     pub(super) journals: &'a Journals,
-    pub(super) lease: &'a Lease<'a, Journal>,
+    pub(super) lease: &'a Lease<Journal>,
     pub(super) id: &'a DataId,
     pub(super) position: Option<Position>,
     pub(super) is_keyed: bool,
@@ -57,7 +59,8 @@ impl Landing<'_> {
     }
 
     fn cache_key(&self, name: &str) -> String {
-        format!("cache/{}/{name}", encode_segment(self.id))
+        // A name can be longer than a key may be.
+        format!("cache/{}/{:032x}", encode_segment(self.id), XxHash3_128::oneshot(name.as_bytes()))
     }
 }
 
@@ -96,7 +99,7 @@ impl Intake for Landing<'_> {
         let run =
             NewRun { id: Some(run_id), digest, cursor, stop: runner.stop.clone(), deletes: false };
         let commit = runner.store.land(&runner.admission, self.id, rows, &run)?;
-        runner.config.announce(&commit.revision);
+        runner.config.announce(&commit.revision).into_iter().for_each(|note| self.note(note));
         if let Some(CursorMove { to: cursor, .. }) = run.cursor {
             let commit_seq = commit
                 .revision

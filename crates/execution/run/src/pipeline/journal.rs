@@ -12,8 +12,6 @@ use tenter_core::{
     ports::{Hold, Locks},
 };
 
-pub(super) const LEASE_TERM: Duration = Duration::from_secs(30);
-
 /// Of each pipeline.
 const RUNS_KEPT: u64 = 1_000;
 
@@ -82,11 +80,12 @@ impl Journal {
     }
 }
 
-/// The catalog, and the locks by which the processes that share it show that they are alive.
 #[derive(Clone)]
 pub struct Journals {
     pub catalog: Arc<dyn Catalog>,
-    pub presence: Arc<dyn Locks>,
+    /// On one machine, processes show by these that they are alive, and a dead one's lease is not waited out.
+    pub presence: Option<Arc<dyn Locks>>,
+    pub term: Duration,
 }
 
 fn journal_key(id: &DataId) -> String {
@@ -99,7 +98,8 @@ fn runs_prefix(id: &DataId) -> String {
 
 impl Journals {
     fn is_dead(&self, holder: &str) -> bool {
-        self.presence.held("holder").is_ok_and(|alive| !alive.iter().any(|name| name == holder))
+        let alive = self.presence.as_ref().and_then(|presence| presence.held("holder").ok());
+        alive.is_some_and(|alive| !alive.iter().any(|name| name == holder))
     }
 
     pub(super) fn read(&self, id: &DataId) -> Result<Leased<Journal>> {
@@ -111,12 +111,14 @@ impl Journals {
         &self,
         id: &DataId,
         holder: &str,
-    ) -> Result<Option<(Lease<'_, Journal>, Hold)>> {
-        let Some(presence) = self.presence.try_hold(&format!("holder/{holder}"))? else {
-            return Ok(None);
+    ) -> Result<Option<(Lease<Journal>, Option<Hold>)>> {
+        let show = |presence: &Arc<dyn Locks>| presence.try_hold_once(&format!("holder/{holder}"));
+        let presence = match self.presence.as_ref().map(show).transpose()? {
+            Some(None) => return Ok(None),
+            shown => shown.flatten(),
         };
-        let claim = Claim { holder, term: LEASE_TERM, is_dead: &|holder| self.is_dead(holder) };
-        Ok(Lease::acquire(&*self.catalog, &journal_key(id), &claim)?.map(|lease| (lease, presence)))
+        let claim = Claim { holder, term: self.term, is_dead: &|holder| self.is_dead(holder) };
+        Ok(Lease::acquire(&self.catalog, &journal_key(id), &claim)?.map(|lease| (lease, presence)))
     }
 
     /// Keeps a run that has ended, before the next takes its place in the journal.

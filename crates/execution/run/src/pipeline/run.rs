@@ -11,7 +11,7 @@ use tenter_core::{
 use super::{
     Pipeline,
     intake::Landing,
-    journal::{Journal, Journals, LEASE_TERM, PipelineRun, RunState},
+    journal::{Journal, Journals, PipelineRun, RunState},
 };
 use crate::{Outcome, Report, Runner};
 
@@ -51,7 +51,8 @@ impl Pipeline {
             return Ok(None);
         }
         let mut notes = Vec::new();
-        let outcome = renewing(&lease, || self.steps(runner, journals, &lease, &mut notes))?;
+        let outcome =
+            renewing(&lease, journals.term, || self.steps(runner, journals, &lease, &mut notes))?;
         Ok(Some(Report { notes, ..Report::new(&self.id, outcome) }))
     }
 
@@ -95,7 +96,7 @@ impl Pipeline {
         &self,
         runner: &Runner,
         journals: &Journals,
-        lease: &Lease<'_, Journal>,
+        lease: &Lease<Journal>,
         notes: &mut Vec<String>,
     ) -> Result<Outcome> {
         let run = self.start(runner, journals, lease)?;
@@ -125,8 +126,14 @@ impl Pipeline {
                 journal.wakes_answered = journal.wakes_seen;
             }
         })?;
-        let (batches, rows) = lease.state().run.map_or((0, 0), |run| (run.batches, run.rows));
-        Ok(match (failure, runner.store.head(&self.id)?) {
+        let (batches, rows, attempts) =
+            lease.state().run.map_or((0, 0, 0), |run| (run.batches, run.rows, run.attempts));
+        let head = runner.store.head(&self.id)?;
+        // Whoever was running it before may have died between a commit and its notice.
+        notes.extend(
+            head.as_ref().filter(|_| attempts > 1).and_then(|head| runner.config.announce(head)),
+        );
+        Ok(match (failure, head) {
             (Some(error), _) => Outcome::Failed(error),
             (None, Some(head)) if batches == 0 => Outcome::Current(head),
             (None, Some(revision)) => Outcome::Landed { revision, batches, rows },
@@ -141,7 +148,7 @@ impl Pipeline {
         &self,
         runner: &Runner,
         journals: &Journals,
-        lease: &Lease<'_, Journal>,
+        lease: &Lease<Journal>,
     ) -> Result<PipelineRun> {
         let last = lease.state().run;
         if let Some(unfinished) = last.clone().filter(|last| last.ended.is_none()) {
@@ -168,7 +175,7 @@ impl Pipeline {
         &self,
         runner: &Runner,
         journals: &Journals,
-        lease: &Lease<'_, Journal>,
+        lease: &Lease<Journal>,
         run: &PipelineRun,
     ) -> Result<Option<Error>> {
         let (Some(name), Some(wakes), RunState::Waiting) =
@@ -198,7 +205,7 @@ impl Pipeline {
         &self,
         runner: &Runner,
         journals: &Journals,
-        lease: &Lease<'_, Journal>,
+        lease: &Lease<Journal>,
         notes: &mut Vec<String>,
     ) -> Result<()> {
         let (id, mut failures) = (&self.id, 0);
@@ -239,11 +246,11 @@ fn may_pass(error: &Error) -> bool {
 }
 
 /// Keeps the lease for as long as `work` takes. If it is lost, the next step finds out.
-fn renewing<T>(lease: &Lease<'_, Journal>, work: impl FnOnce() -> T) -> T {
+fn renewing<T>(lease: &Lease<Journal>, term: Duration, work: impl FnOnce() -> T) -> T {
     let (working, is_done) = mpsc::channel::<()>();
     thread::scope(|scope| {
         scope.spawn(move || {
-            while is_done.recv_timeout(LEASE_TERM / 3) == Err(mpsc::RecvTimeoutError::Timeout) {
+            while is_done.recv_timeout(term / 3) == Err(mpsc::RecvTimeoutError::Timeout) {
                 let _ = lease.write(|_| {});
             }
         });

@@ -1,14 +1,11 @@
-//! Objects in a bucket. Requests are signed by `object_store` and sent by the mediated client. Its
-//! own listing is not used, because one key that it cannot parse would fail the whole of it.
+//! Objects in a bucket. Requests are signed by `object_store` and sent by the mediated client.
 
-use std::io::Write;
+use std::{io::Write, sync::Arc};
 
-use object_store::{
-    aws::{AwsAuthorizer, AwsCredential},
-    client::HttpRequestBody,
+use object_store::{aws::AwsAuthorizer, client::HttpRequestBody};
+use tenter_aws::{
+    AwsCredential, Listing, Object, escape_path, is_plain_name, refusal_code, sendable,
 };
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
-use serde::Deserialize;
 use tenter_connector::Intake;
 use tenter_core::{
     Error, ErrorName, Result,
@@ -24,10 +21,6 @@ use crate::{Context, invalid};
 
 const RANGE_BYTES: u64 = 16 << 20;
 
-/// What a signature expects to be escaped.
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
-const RESERVED_IN_PATH: &AsciiSet = &RESERVED.remove(b'/');
-
 pub(super) struct Bucket {
     name: String,
     /// The endpoint and the bucket, with no final slash.
@@ -39,39 +32,11 @@ pub(super) struct Bucket {
     client: Client,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Listing {
-    is_truncated: bool,
-    next_continuation_token: Option<String>,
-    encoding_type: Option<String>,
-    #[serde(default)]
-    contents: Vec<Object>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Object {
-    key: String,
-    e_tag: String,
-    size: u64,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Refusal {
-    code: String,
-}
-
 impl Bucket {
     pub(super) fn new(glob: &str, declared: &SourceDeclaration, context: &Context) -> Result<Self> {
-        let is_plain = |name: &str| {
-            !name.is_empty()
-                && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
-        };
         let (name, glob) = glob
             .split_once('/')
-            .filter(|(name, _)| is_plain(name))
+            .filter(|(name, _)| is_plain_name(name))
             .ok_or_else(|| invalid("`files` is not like s3://bucket/folder/*.csv"))?;
         let region = declared
             .region
@@ -84,7 +49,7 @@ impl Bucket {
             .unwrap_or_else(|| format!("https://s3.{region}.amazonaws.com"));
         let home = Url::parse(&endpoint)
             .ok()
-            .filter(|url| matches!(url.scheme(), "http" | "https") && is_plain(&region));
+            .filter(|url| matches!(url.scheme(), "http" | "https") && is_plain_name(&region));
         let home = home.ok_or_else(|| {
             invalid("`endpoint` is not an http or https URL, or `region` is not a name")
         })?;
@@ -111,7 +76,7 @@ impl Bucket {
     }
 
     /// The declared keys, or those in the usual variables, or none. No instance is ever asked.
-    fn credential(&self) -> Result<Option<AwsCredential>> {
+    fn credential(&self) -> Result<Option<Arc<AwsCredential>>> {
         let ambient = |name: &str| {
             std::env::var_os(name)
                 .filter(|value| !value.is_empty())
@@ -137,17 +102,7 @@ impl Bucket {
             secret_key: self.secrets.resolve(&secret_key)?,
             token,
         };
-        // The signer would panic on anything else.
-        if !credential
-            .token
-            .iter()
-            .chain([&credential.key_id])
-            .all(|text| text.bytes().all(|byte| byte.is_ascii_graphic()))
-        {
-            return Err(ErrorName::SecretUnavailable
-                .with("the access key or the session token has a character that none has"));
-        }
-        Ok(Some(credential))
+        sendable(Arc::new(credential)).map(Some)
     }
 
     fn get(&self, path_and_query: &str, headers: &[(&str, &str)], stop: &Stop) -> Result<Response> {
@@ -172,59 +127,30 @@ impl Bucket {
         request.headers =
             signed.headers().iter().map(|(name, value)| (name.to_string(), plain(value))).collect();
         let response = self.client.send(&request, stop)?;
-        // Only the code is told, since the rest of a refusal can quote the credentials.
-        let code = || {
-            quick_xml::de::from_reader::<_, Refusal>(&response.body[..])
-                .ok()
-                .map(|refusal| refusal.code)
-        };
+        let code = || refusal_code(&response.body);
         match response.status.as_u16() {
             200..=299 => Ok(response),
             412 => Err(ErrorName::SourceUnavailable.with("the object changed while it was read")),
             404 if code().as_deref() == Some("NoSuchKey") => {
                 Err(ErrorName::SourceUnavailable.with("the object has gone"))
             }
-            _ => {
-                let code = code().filter(|code| {
-                    code.len() < 64 && code.bytes().all(|byte| byte.is_ascii_alphanumeric())
-                });
-                Err(ErrorName::SourceRefused.with(format!(
-                    "the server answered {} {}",
-                    response.status,
-                    code.unwrap_or_default()
-                )))
-            }
+            _ => Err(ErrorName::SourceRefused.with(format!(
+                "the server answered {} {}",
+                response.status,
+                code().unwrap_or_default()
+            ))),
         }
-    }
-
-    fn list_page(&self, token: Option<&str>, stop: &Stop) -> Result<Listing> {
-        let token = token
-            .map(|token| format!("continuation-token={}&", utf8_percent_encode(token, RESERVED)))
-            .unwrap_or_default();
-        let prefix = utf8_percent_encode(&self.pattern.folder, RESERVED);
-        let response =
-            self.get(&format!("?{token}encoding-type=url&list-type=2&prefix={prefix}"), &[], stop)?;
-        quick_xml::de::from_reader(&response.body[..])
-            .map_err(|_| ErrorName::SourceRefused.with("the answer is not a bucket's listing"))
     }
 }
 
 impl Place for Bucket {
     fn list(&self, intake: &dyn Intake) -> Result<Vec<Listed>> {
-        let (mut files, mut token) = (Vec::new(), None);
-        loop {
-            let page = self
-                .list_page(token.as_deref(), intake.stop())
-                .map_err(|error| error.at(format_args!("s3://{}", self.name)))?;
-            for Object { mut key, e_tag, size } in page.contents {
-                if page.encoding_type.is_some() {
-                    key =
-                        percent_decode_str(&key.replace('+', " ")).decode_utf8_lossy().into_owned();
-                }
-                if !key.ends_with('/')
-                    && key
-                        .strip_prefix(&self.pattern.folder)
-                        .is_some_and(|inside| self.pattern.matches(inside))
+        let mut files = Vec::new();
+        let get = |query: &str| Ok(self.get(query, &[], intake.stop())?.body);
+        let take = |page: Listing| {
+            for Object { key, e_tag, size } in page.contents {
+                let inside = key.strip_prefix(&self.pattern.folder);
+                if !key.ends_with('/') && inside.is_some_and(|inside| self.pattern.matches(inside))
                 {
                     files.push(Listed {
                         name: format!("s3://{}/{key}", self.name),
@@ -233,15 +159,15 @@ impl Place for Bucket {
                     });
                 }
             }
-            match page.next_continuation_token {
-                _ if !page.is_truncated => break,
-                Some(next) if token.as_ref() != Some(&next) => token = Some(next),
-                _ => {
-                    return Err(ErrorName::SourceRefused
-                        .with(format!("s3://{}: the listing does not go on", self.name)));
-                }
-            }
-        }
+        };
+        Listing::walk(
+            &self.pattern.folder,
+            false,
+            get,
+            |why| ErrorName::SourceRefused.with(why),
+            take,
+        )
+        .map_err(|error| error.at(format_args!("s3://{}", self.name)))?;
         files.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(files)
     }
@@ -257,9 +183,7 @@ impl Place for Bucket {
             return Ok(None);
         }
         let spooling = |cause| Error::from_io(&cause, &file.name);
-        let path =
-            utf8_percent_encode(&file.name["s3://".len() + self.name.len()..], RESERVED_IN_PATH)
-                .to_string();
+        let path = escape_path(&file.name["s3://".len() + self.name.len()..]);
         let (mut copy, mut offset) = (tempfile::tempfile().map_err(spooling)?, 0);
         while offset < file.bytes {
             let end = file.bytes.min(offset + RANGE_BYTES);

@@ -30,6 +30,10 @@ fn broken(fault: impl Into<String>) -> Error {
 }
 
 pub fn compile_policy(request: &ScreenRequest<'_>) -> Result<Arc<dyn Screen>> {
+    if request.policy.rows.is_none() && request.policy.mask.is_empty() {
+        return Err(broken("it has neither `rows` nor `mask`")
+            .with_hint("to show everything, write `declassify = true` instead"));
+    }
     let stored = Arc::new(Schema::new(
         request.columns.fields().iter().map(without_views).collect::<Vec<_>>(),
     ));

@@ -1,25 +1,37 @@
 //! What every backend of the catalog must do. Each test is given a way to open one more connection.
 
-use std::{sync::Barrier, thread, time::Duration};
-
-use tenter_core::{
-    ErrorName,
-    catalog::{Awakeable, Catalog, Claim, Lease, Leased},
+use std::{
+    sync::{Arc, Barrier},
+    thread,
+    time::Duration,
 };
 
-pub(crate) type Connect<'a> = &'a (dyn Fn() -> Box<dyn Catalog> + Sync);
+use tenter_catalog::LeaseLocks;
+use tenter_core::{
+    ErrorName, Result,
+    catalog::{Awakeable, Catalog, Claim, Lease, Leased},
+    ports::{Entropy, Locks},
+};
+
+pub(crate) type Connect<'a> = &'a (dyn Fn() -> Arc<dyn Catalog> + Sync);
 
 macro_rules! suite {
-    ($backend:ident, $with:expr) => {
-        conformance::suite!($backend, $with, a_write_needs_the_present_version, any_text_is_a_key_and_a_value,
-            racing_writers_have_one_winner, a_lease_has_one_holder_and_a_rising_fence,
-            a_lease_that_ran_out_fences_its_holder, wakes_are_counted_and_kept);
-    };
-    ($backend:ident, $with:expr, $($test:ident),*) => {
+    ($(#[$mark:meta])? $backend:ident, $with:expr) => {
         mod $backend {
             use super::*;
-            $(#[test] fn $test() { $with(conformance::$test) })*
+            conformance::suite!(@cases ($(#[$mark])?) $with; a_write_needs_the_present_version, any_text_is_a_key_and_a_value,
+                racing_writers_have_one_winner, a_lease_has_one_holder_and_a_rising_fence,
+                a_lease_that_ran_out_fences_its_holder, a_lease_outlives_a_lost_reply, wakes_are_counted_and_kept,
+                a_lock_has_one_holder_and_a_ticket_leaves_no_trace, a_lock_is_renewed_and_a_dead_holders_runs_out);
         }
+    };
+    (@cases $marks:tt $with:expr; $($case:ident),*) => {
+        $(conformance::suite!(@case $marks $with; $case);)*
+    };
+    (@case ($(#[$mark:meta])?) $with:expr; $case:ident) => {
+        #[test]
+        $(#[$mark])?
+        fn $case() { $with(conformance::$case) }
     };
 }
 pub(crate) use suite;
@@ -66,11 +78,11 @@ pub(crate) fn racing_writers_have_one_winner(connect: Connect<'_>) {
     assert_eq!((wins.iter().sum(), connect().read("sum").unwrap()), (20, Some(100)));
 }
 
-fn acquire<'a>(
-    catalog: &'a dyn Catalog,
+fn acquire(
+    catalog: &Arc<dyn Catalog>,
     term: Duration,
     others_are_dead: bool,
-) -> Option<Lease<'a, u32>> {
+) -> Option<Lease<u32>> {
     Lease::acquire(
         catalog,
         "lease",
@@ -83,20 +95,20 @@ const LONG: Duration = Duration::from_secs(3_600);
 
 pub(crate) fn a_lease_has_one_holder_and_a_rising_fence(connect: Connect<'_>) {
     let (ours, theirs) = (connect(), connect());
-    let first = acquire(&*ours, LONG, false).unwrap();
+    let first = acquire(&ours, LONG, false).unwrap();
     first.write(|state| *state = 7).unwrap();
-    assert!(first.fence() == 1 && acquire(&*theirs, LONG, false).is_none());
+    assert!(first.fence() == 1 && acquire(&theirs, LONG, false).is_none());
     drop(first);
-    let second = acquire(&*theirs, LONG, false).unwrap();
+    let second = acquire(&theirs, LONG, false).unwrap();
     assert_eq!((second.fence(), second.state()), (2, 7));
-    assert_eq!(acquire(&*ours, LONG, true).unwrap().fence(), 3);
+    assert_eq!(acquire(&ours, LONG, true).unwrap().fence(), 3);
 }
 
 pub(crate) fn a_lease_that_ran_out_fences_its_holder(connect: Connect<'_>) {
     let (ours, theirs) = (connect(), connect());
-    let stalled = acquire(&*ours, Duration::from_millis(30), false).unwrap();
+    let stalled = acquire(&ours, Duration::from_millis(30), false).unwrap();
     let successor =
-        std::iter::repeat_with(|| acquire(&*theirs, LONG, false)).flatten().next().unwrap();
+        std::iter::repeat_with(|| acquire(&theirs, LONG, false)).flatten().next().unwrap();
     successor.write(|state| *state = 2).unwrap();
     assert_eq!(stalled.write(|state| *state = 1).unwrap_err().name(), ErrorName::LeaseLost);
     drop(stalled);
@@ -110,4 +122,68 @@ pub(crate) fn wakes_are_counted_and_kept(connect: Connect<'_>) {
         ["ready", "other"].map(|name| Awakeable::new(&*connect(), name).wakes().unwrap()),
         [2, 0]
     );
+}
+
+pub(crate) fn a_lease_outlives_a_lost_reply(connect: Connect<'_>) {
+    let catalog = connect();
+    let lease = acquire(&catalog, LONG, false).unwrap();
+    let entry = catalog.get("lease").unwrap().unwrap();
+    assert!(catalog.put("lease", entry.version, &entry.value).unwrap());
+    lease.write(|state| *state = 3).unwrap();
+    assert_eq!(Leased::<u32>::read(&*catalog, "lease", &|_| false).unwrap().state, 3);
+}
+
+struct Random;
+
+impl Entropy for Random {
+    fn fill(&self, bytes: &mut [u8]) -> Result<()> {
+        fastrand::fill(bytes);
+        Ok(())
+    }
+}
+
+fn locks(catalog: Arc<dyn Catalog>, term: Duration) -> LeaseLocks {
+    LeaseLocks { catalog, term, entropy: Arc::new(Random) }
+}
+
+pub(crate) fn a_lock_has_one_holder_and_a_ticket_leaves_no_trace(connect: Connect<'_>) {
+    let (ours, theirs) = (locks(connect(), LONG), locks(connect(), LONG));
+    let held = [
+        ours.try_hold("t/lock"),
+        ours.try_hold_once("t/ticket/2"),
+        theirs.try_hold_once("t/ticket/1"),
+    ]
+    .map(|hold| hold.unwrap().unwrap());
+    assert!(theirs.try_hold("t/lock").unwrap().is_none());
+    assert_eq!(theirs.held("t/ticket").unwrap(), ["1", "2"]);
+    drop(held);
+    assert_eq!(connect().list("lock/t/ticket").unwrap(), []);
+    assert!(theirs.try_hold("t/lock").unwrap().is_some());
+}
+
+pub(crate) fn a_lock_is_renewed_and_a_dead_holders_runs_out(connect: Connect<'_>) {
+    let (catalog, term) = (connect(), Duration::from_millis(300));
+    let (ours, version) =
+        (locks(connect(), term), || catalog.get("lock/t/lock").unwrap().unwrap().version);
+    let lock = ours.try_hold("t/lock").unwrap().unwrap();
+    while version() < 3 {
+        thread::sleep(term / 10);
+    }
+    let claim = Claim { holder: "successor", term, is_dead: &|_| true };
+    let _successor =
+        std::iter::repeat_with(|| Lease::<bool>::acquire(&catalog, "lock/t/lock", &claim).unwrap())
+            .flatten()
+            .next();
+    while lock.is_still_held().unwrap() {
+        thread::sleep(term / 10);
+    }
+
+    Lease::acquire_with(&catalog, "lock/t/ticket/1", &claim, |is_once| *is_once = true)
+        .unwrap()
+        .unwrap()
+        .abandon();
+    while !ours.held("t/ticket").unwrap().is_empty() {
+        thread::sleep(term / 10);
+    }
+    assert_eq!(catalog.list("lock/t/ticket").unwrap(), []);
 }

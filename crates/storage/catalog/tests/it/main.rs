@@ -8,11 +8,32 @@ use tenter_core::{ErrorName, declaration::Durability};
 fn with_sqlite(test: fn(conformance::Connect<'_>)) {
     let folder = tempfile::tempdir().unwrap();
     test(&|| {
-        Box::new(SqliteCatalog::open(&folder.path().join("a b?.sqlite"), Durability::Os).unwrap())
+        std::sync::Arc::new(
+            SqliteCatalog::open(&folder.path().join("a b?.sqlite"), Durability::Os).unwrap(),
+        )
     });
 }
 
 conformance::suite!(sqlite, with_sqlite);
+
+#[cfg(feature = "pg-catalog")]
+fn with_postgres(test: fn(conformance::Connect<'_>)) {
+    let store = format!("s3://bucket/{}", fastrand::u64(..));
+    test(&|| {
+        let (url, secrets) = (
+            "env:TENTER_TEST_POSTGRES".to_owned().into(),
+            tenter_egress::Secrets { directory: ".".into() },
+        );
+        std::sync::Arc::new(tenter_catalog::PostgresCatalog::new(url, secrets, store.clone()))
+    });
+}
+
+#[cfg(feature = "pg-catalog")]
+conformance::suite!(
+    #[ignore = "`cargo xtask test` runs it on Postgres"]
+    on_postgres,
+    with_postgres
+);
 
 #[test]
 fn a_newer_catalog_and_other_files_are_refused_and_left_alone() {

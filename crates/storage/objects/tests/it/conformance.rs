@@ -10,10 +10,10 @@ use tenter_core::ports::{
 
 /// Runs each case against a backend. `$make` gives it, with a guard that keeps it alive.
 macro_rules! suite {
-    ($backend:ident, $make:expr) => {
+    ($(#[$mark:meta])? $backend:ident, $make:expr) => {
         mod $backend {
             use super::*;
-            conformance::suite!(@cases $make;
+            conformance::suite!(@cases ($(#[$mark])?) $make;
                 absent_objects_are_none, create_never_overwrites, ranges_are_clamped,
                 an_upload_appears_whole_or_not_at_all, swap_needs_the_current_tag,
                 listing_gives_direct_children_in_order, malformed_keys_are_refused,
@@ -21,12 +21,16 @@ macro_rules! suite {
                 creates_survive_deletes_beside_them);
         }
     };
-    (@cases $make:expr; $($case:ident),*) => {
-        $(#[test]
+    (@cases $marks:tt $make:expr; $($case:ident),*) => {
+        $(conformance::suite!(@case $marks $make; $case);)*
+    };
+    (@case ($(#[$mark:meta])?) $make:expr; $case:ident) => {
+        #[test]
+        $(#[$mark])?
         fn $case() {
             let (objects, _guard) = $make;
             conformance::$case(&objects);
-        })*
+        }
     };
 }
 pub(crate) use suite;

@@ -1,7 +1,9 @@
 #![allow(clippy::unwrap_used)]
 
+mod cache;
 mod conformance;
 mod locks;
+mod s3;
 
 use tenter_core::{
     declaration::Durability,

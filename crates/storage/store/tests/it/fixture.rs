@@ -78,6 +78,7 @@ impl Fixture {
         let clock = Arc::new(StoppedClock(START_MICROS.into()));
         let env = Environment {
             audit: None,
+            frames: None,
             locks: Arc::new(MemoryLocks::default()),
             lock_patience: std::time::Duration::from_secs(30),
             objects,

@@ -103,7 +103,7 @@ struct Unfenced;
 
 impl Locks for Unfenced {
     fn try_hold(&self, _: &str) -> Result<Option<Hold>> {
-        Ok(Some(Box::new(())))
+        Ok(Some(Box::new(Believed)))
     }
 
     fn held(&self, _: &str) -> Result<Vec<String>> {
@@ -322,3 +322,7 @@ proptest! {
         }
     }
 }
+
+struct Believed;
+
+impl tenter_core::ports::Holding for Believed {}

@@ -229,7 +229,9 @@ fn the_stored_objects_are_those_of_the_specification() {
         ]
     );
 
-    assert_eq!(json("@store/format"), json!({"kind": "store", "format_version": 1}));
+    let id = json("@store/format")["id"].clone();
+    assert_eq!(id.as_str().unwrap().len(), 32);
+    assert_eq!(json("@store/format"), json!({"kind": "store", "format_version": 1, "id": id}));
     assert_eq!(json(as_of), json!({"kind": "as_of", "revision": 1}));
     assert_eq!(
         json(slot),

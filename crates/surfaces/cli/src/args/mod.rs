@@ -1,11 +1,13 @@
 //! The command line's grammar. Doc comments here are the help text.
 
 mod access;
+mod sync;
 
 use std::{ffi::OsString, path::PathBuf, str::FromStr, time::Duration};
 
 pub(crate) use access::{Serve, Token, TokenLimits};
 use clap::{Args, Parser, Subcommand, ValueEnum, error::ErrorKind as ClapKind};
+pub(crate) use sync::{OtherCopy, Sync};
 use tenter::{
     DateOrder, DecimalMark, Dependency, Error, ErrorKind, ErrorName, FileFormat, Pick, Timestamp,
     arrow::datatypes::DataType,
@@ -172,6 +174,9 @@ pub(crate) enum Command {
     Token(Token),
     /// Make the store's policies those of tenter.toml, and check them
     Apply,
+    /// Keep a replica or a backup of the store
+    #[command(subcommand)]
+    Sync(Sync),
     /// Answer HTTP and MCP requests, each under its own token
     Serve(Serve),
     /// Answer MCP requests on stdin and stdout, under --token

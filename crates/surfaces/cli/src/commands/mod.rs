@@ -7,6 +7,7 @@ mod lineage;
 mod look;
 mod read;
 mod run;
+mod sync;
 mod token;
 mod write;
 
@@ -59,8 +60,9 @@ fn enter(directory: &Path) -> Outcome {
 }
 
 fn dispatch(command: Command, token: Option<&str>, output: &mut Output) -> Outcome {
+    let is_revocation = matches!(command, Command::Token(Token::Revoke { .. }));
     let session = |output| {
-        let store = tenter::open(".")?;
+        let store = if is_revocation { tenter::open_for_tokens(".") } else { tenter::open(".") }?;
         let caller = token.map_or_else(|| store.owner(), |token| store.admit_audited(token))?;
         Ok::<_, Error>(Session { store, caller, output })
     };
@@ -103,6 +105,7 @@ fn dispatch(command: Command, token: Option<&str>, output: &mut Output) -> Outco
         Command::Token(Token::Revoke { given, .. }) => session(output)?.revoke(given.as_deref()),
         Command::Token(Token::Rotate) => session(output)?.rotate(),
         Command::Apply => session(output)?.apply(),
+        Command::Sync(command) => sync::run(command, token, output),
         Command::Serve(Serve { listen }) => {
             Ok(tenter_server::serve(tenter::open(".")?, listen, &stop_on_signal()?, |line| {
                 terminal::note(line)

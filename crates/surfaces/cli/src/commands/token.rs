@@ -115,6 +115,18 @@ impl Session<'_> {
         if terms.grants.is_none() {
             terminal::note("the token grants nothing; see --read");
         }
+        let known = self.store.datasets(&self.caller).unwrap_or_default();
+        let is_known = |name: &str| known.iter().any(|dataset| dataset.data_id.as_str() == name);
+        for name in terms
+            .grants
+            .iter()
+            .flat_map(|grants| &grants.read)
+            .filter(|name| !name.contains('*') && !is_known(name))
+        {
+            terminal::note(format!(
+                "no dataset is named {name} yet; a pattern is spelled as in `tenter ls`"
+            ));
+        }
         print(&token, self.output)
     }
 
@@ -127,6 +139,9 @@ impl Session<'_> {
             }
         };
         self.output.follows_commit = true;
+        if token.is_some_and(|token| token.trim().eq_ignore_ascii_case(&revoked)) {
+            terminal::note("the store keeps no list of tokens, so a mistyped id revokes nothing");
+        }
         if self.store.owner().is_err_and(|error| error.name() == ErrorName::TokenInvalid) {
             terminal::note("the owner's token no longer works; `tenter init` mints another");
         }
@@ -163,6 +178,15 @@ impl Session<'_> {
             },
         )?;
         self.output.flush()?;
+        let opened = Vec::from_iter(
+            applied.iter().filter(|applied| applied.state == "open").map(|opened| &opened.data_id),
+        );
+        if !opened.is_empty() {
+            terminal::note(format!(
+                "protection is REMOVED from {}: any token with a grant reads all of it",
+                listed(opened)
+            ));
+        }
         let broken: Vec<_> = applied
             .iter()
             .filter(|applied| applied.state == "broken")

@@ -104,6 +104,12 @@ impl Session<'_> {
 
     fn committed(self, commit: &Commit) -> Outcome {
         self.output.follows_commit = true;
+        if let Some(error) = &commit.undelivered {
+            terminal::note(format!(
+                "the commit stands, and its notice is not delivered: {}",
+                error.message()
+            ));
+        }
         if commit.is_new() && commit.revision.commit_seq.is_none() {
             self.surprises(&commit.revision).iter().flatten().for_each(terminal::note);
         }

@@ -35,10 +35,11 @@ fn status(name: ErrorName) -> StatusCode {
         RequiredFaceAbsent => StatusCode::PRECONDITION_FAILED,
         LimitExceeded => StatusCode::PAYLOAD_TOO_LARGE,
         ServerBusy => StatusCode::TOO_MANY_REQUESTS,
-        Internal | StoreCorrupt | FileUnavailable | DeclarationInvalid => {
+        Internal | StoreCorrupt | CredentialRefused | StoreRefused | StoreUnsafe
+        | SecretUnavailable | FileUnavailable | DeclarationInvalid => {
             StatusCode::INTERNAL_SERVER_ERROR
         }
-        CapabilityUnwired => StatusCode::NOT_IMPLEMENTED,
+        CapabilityUnwired | NotifierAbsent | SharedCatalogAbsent => StatusCode::NOT_IMPLEMENTED,
         StoreUnavailable | CatalogUnavailable | NoticeUndelivered => {
             StatusCode::SERVICE_UNAVAILABLE
         }

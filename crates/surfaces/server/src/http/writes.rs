@@ -22,6 +22,13 @@ use super::{
 use crate::{query::time, service::blocking};
 
 fn reading(params: &mut Params, headers: &HeaderMap) -> Result<ReadOptions> {
+    if headers
+        .get(header::CONTENT_TYPE)
+        .is_some_and(|kind| kind.as_bytes().starts_with(b"multipart/"))
+    {
+        return Err(invalid("the body is a form".to_owned())
+            .with_hint("send the file itself, as with curl --data-binary @FILE"));
+    }
     let mut options = ReadOptions::default();
     let is_tabs = headers
         .get(header::CONTENT_TYPE)

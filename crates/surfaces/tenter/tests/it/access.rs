@@ -109,7 +109,7 @@ fn a_dataset_that_cannot_be_read_looks_like_one_that_does_not_exist() {
     for (declaration, grants) in [
         ("dataset.payroll.description = 'secret'", json!(["open", "guarded"])),
         ("dataset.payroll.policy.rows = 'broken'", json!(["*"])),
-        ("dataset.guarded.policy = {}", json!(["*"])),
+        ("dataset.guarded.policy.rows = 'true'", json!(["*"])),
     ] {
         let mut project = Project::new("");
         let caller = project.guest(json!({"grants": {"read": grants, "write": ["out"]}}));
@@ -160,7 +160,7 @@ fn a_hidden_ancestor_is_only_ever_an_upstream_dataset() {
 
 #[test]
 fn protection_follows_every_input_that_a_dataset_has_ever_named() {
-    let mut project = Project::new("dataset.raw.policy = {}");
+    let mut project = Project::new("dataset.raw.policy.rows = 'true'");
     for (id, inputs) in [
         ("raw", &[][..]),
         ("other", &[]),
@@ -188,11 +188,11 @@ fn protection_follows_every_input_that_a_dataset_has_ever_named() {
     assert_eq!(project.store.rows(&reader, &old).unwrap_err().name(), ErrorName::DatasetNotFound);
     assert!(watch.next().unwrap().unwrap().cut.receipt.is_none());
 
-    project.declare("[dataset]\nraw.policy = {}\nchild.policy = {}");
+    project.declare("[dataset]\nraw.policy.rows = 'true'\nchild.policy.rows = 'true'");
     assert_eq!(project.visible(&reader), "child other raw");
-    project.declare("[dataset]\nraw.policy = {}\nchild.declassify = true");
+    project.declare("[dataset]\nraw.policy.rows = 'true'\nchild.declassify = true");
     assert_eq!(project.visible(&reader), "child grandchild other raw");
-    project.declare("[dataset]\nraw.policy = {}");
+    project.declare("[dataset]\nraw.policy.rows = 'true'");
     assert_eq!(project.visible(&reader), "other raw");
 }
 

@@ -169,6 +169,7 @@ fn a_broken_policy_closes_its_dataset_and_tells_the_owner_why() {
         ("rows = 'team ='", "`rows`"),
         ("rows = 'true; drop table t'", "`rows`"),
         ("rows = 'taem = 1'", "taem"),
+        ("", "neither `rows` nor `mask`"),
         ("rows = 'id'", "not a condition"),
         ("rows = 'id in (select 1)'", "subquery"),
         ("rows = 'random() < 2'", "one query and not to the next"),
@@ -268,4 +269,41 @@ fn a_value_that_would_fill_the_memory_is_refused_before_it_is_made() {
     }
     let modest = "select repeat('ab', 2), lpad('a', 3, '-'), range(1, 7, 3), cardinality(generate_series(date '2026-01-01', date '2026-01-31', interval '1 day'))";
     assert_eq!(project.sql(modest).unwrap(), "abab,--a,[1, 4],31");
+}
+
+#[test]
+fn a_policy_is_not_lost_to_a_slip_or_in_silence() {
+    let declared = "dataset.tickets.policy.rows = 'false'";
+    let mut project = Project::new(declared);
+    let tickets = project.publish("tickets", "n\n1\n").revision.as_input();
+    project.try_publish("child", "n\n1\n", tenter::Lineage::new().inputs([tickets])).unwrap();
+    let original = project.store.clone();
+    project.declare(&declared.replace("tickets", "tikets"));
+    assert_eq!(
+        project.store.apply(&project.owner).unwrap_err().name(),
+        ErrorName::DeclarationInvalid
+    );
+
+    project.declare("");
+    let applied = project.store.apply(&project.owner).unwrap();
+    let states =
+        Vec::from_iter(applied.iter().map(|applied| (applied.data_id.as_str(), applied.state)));
+    assert_eq!(states, [("child", "open"), ("tickets", "open")]);
+    assert_eq!(original.status(&project.owner).unwrap()[1].state, Health::Failed);
+}
+
+#[test]
+fn a_hidden_ancestor_that_is_asked_for_looks_like_any_absent_dataset() {
+    let project = Project::new("");
+    let secret = project.publish("secret", "n\n1\n").revision.as_input();
+    project.try_publish("child", "n\n1\n", tenter::Lineage::new().inputs([secret])).unwrap();
+    let guest = project.guest(json!({"grants": {"read": ["child"]}}));
+    let ask = |other: &str| {
+        let (cut, why) = (
+            project.store.cut(&guest, &["child", other], None),
+            project.store.why(&guest, &["child", other], None),
+        );
+        format!("{cut:?} {why:?}").replace(other, "other")
+    };
+    assert_eq!(ask("secret"), ask("nothing"));
 }

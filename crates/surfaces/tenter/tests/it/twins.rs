@@ -58,6 +58,7 @@ fn statement(rng: &mut Rng) -> String {
     // At most one expression can fail, or two partitions could race to report theirs.
     let risky = [
         format!("100 / (a.n - {k})"),
+        format!("100 % (a.id - {k})"),
         "cast(a.code as int)".to_owned(),
         "cast(a.x as int)".to_owned(),
         "cast(a.n * 7 as tinyint)".to_owned(),

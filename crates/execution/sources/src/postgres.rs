@@ -1,11 +1,8 @@
 //! Rows from a Postgres table or query. The server writes each as JSON, which holds any type exactly.
 
-mod connect;
-
 use std::{cmp::Ordering, time::Duration};
 
 use arrow::datatypes::{DataType, Field, TimeUnit};
-use connect::{connect, named};
 use futures::StreamExt;
 use serde_json::Value;
 use tenter_connector::{Intake, Source};
@@ -16,6 +13,7 @@ use tenter_core::{
 };
 use tenter_egress::Blocking;
 use tenter_layout::Stop;
+use tenter_postgres::{Failures, Target};
 use tokio_postgres::{
     Client, Column, Row,
     types::{Kind, Type},
@@ -28,7 +26,14 @@ use crate::{
 
 /// How long the server may say nothing. It may have to sort the table before its first row.
 const PATIENCE: Duration = Duration::from_secs(15 * 60);
+const CONNECT_PATIENCE: Duration = Duration::from_secs(30);
 const ROWS_AT_ONCE: usize = 1_024;
+
+const FAILURES: Failures = Failures {
+    may_pass: ErrorName::SourceUnavailable,
+    credential: ErrorName::SourceRefused,
+    other: ErrorName::SourceRefused,
+};
 
 /// Whatever the server's own settings, a value has one spelling, and so one hash.
 const SESSION: &str = "start transaction isolation level repeatable read, read only;
@@ -67,10 +72,32 @@ impl Session<'_> {
     }
 }
 
+fn named(cause: tokio_postgres::Error) -> tenter_core::Error {
+    FAILURES.name(&cause)
+}
+
+impl Postgres {
+    async fn connect(&self) -> Result<Client> {
+        let (secrets, declared) = (&self.context.secrets, &self.declared);
+        let target = Target {
+            url: &secrets.resolve(&self.url)?,
+            password: declared
+                .password
+                .as_ref()
+                .map(|password| secrets.resolve(password))
+                .transpose()?,
+            ca_file: declared.ca_file.as_deref(),
+            directory: &secrets.directory,
+            patience: declared.timeout.unwrap_or(CONNECT_PATIENCE).min(CONNECT_PATIENCE),
+        };
+        tenter_postgres::connect(target, FAILURES).await
+    }
+}
+
 impl Source for Postgres {
     fn read(&self, intake: &mut dyn Intake) -> Result<()> {
         let (blocking, stop) = (Blocking::default(), intake.stop().clone());
-        let client = blocking.run(&stop, connect(self))?;
+        let client = blocking.run(&stop, self.connect())?;
         let session = Session {
             client,
             blocking: &blocking,

@@ -1,0 +1,219 @@
+//! Sends one signed request, once.
+
+use std::{
+    error::Error as _,
+    sync::atomic::{AtomicBool, Ordering},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use http::{HeaderMap, Method, StatusCode};
+use object_store::{aws::AwsAuthorizer, client::HttpRequestBody};
+use tenter_core::{ErrorName, PerProcess, Result, declaration::S3Settings};
+use tenter_egress::{Secrets, in_background};
+use url::Url;
+
+use crate::{AwsCredential, is_plain_name, profile::Profile, refusal_code, variable};
+
+const CONNECT_PATIENCE: Duration = Duration::from_secs(3);
+
+/// For a server that has never answered, so that a wrong address stops a start within seconds.
+const FIRST_PATIENCE: Duration = Duration::from_secs(5);
+const SILENCE_PATIENCE: Duration = Duration::from_secs(20);
+
+/// With this, a large request on a slow line is not taken for silence.
+const SLOWEST_BYTES_PER_SECOND: u64 = 64 << 10;
+
+/// AWS closes idle connections after about 20 seconds.
+const IDLE_PATIENCE: Duration = Duration::from_secs(15);
+
+pub struct Request {
+    pub method: Method,
+    /// Escaped, and added to the endpoint's URL.
+    pub path_and_query: String,
+    pub headers: Vec<(&'static str, String)>,
+    pub body: Bytes,
+}
+
+impl Request {
+    pub fn new(method: Method, path_and_query: String) -> Self {
+        Self { method, path_and_query, headers: Vec::new(), body: Bytes::new() }
+    }
+
+    #[must_use]
+    pub fn header(mut self, name: &'static str, value: impl Into<String>) -> Self {
+        self.headers.push((name, value.into()));
+        self
+    }
+
+    #[must_use]
+    pub fn body(self, body: impl Into<Bytes>) -> Self {
+        Self { body: body.into(), ..self }
+    }
+}
+
+pub struct Reply {
+    pub status: StatusCode,
+    headers: HeaderMap,
+    pub body: Bytes,
+}
+
+impl Reply {
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name)?.to_str().ok()
+    }
+
+    /// The status and the server's code for it.
+    pub fn verdict(&self) -> String {
+        let code =
+            refusal_code(&self.body).or_else(|| self.status.canonical_reason().map(str::to_owned));
+        format!("{} {}", self.status.as_u16(), code.unwrap_or_default())
+    }
+}
+
+/// A request with no reply.
+pub struct Lost {
+    pub reason: String,
+    pub may_have_arrived: bool,
+}
+
+#[derive(Debug)]
+pub struct Endpoint {
+    /// With no final slash.
+    pub url: String,
+    service: &'static str,
+    region: String,
+    client: PerProcess<reqwest::Client>,
+    has_answered: AtomicBool,
+}
+
+/// The region, and the server's URL unless it is AWS.
+pub fn region_and_url(
+    settings: &S3Settings,
+    secrets: &Secrets,
+) -> Result<(String, Option<String>)> {
+    let region = (settings.region.clone())
+        .or_else(|| variable(&["AWS_REGION", "AWS_DEFAULT_REGION"]))
+        .or_else(|| Profile::read().get("region"))
+        .unwrap_or_else(|| "us-east-1".to_owned());
+    if !is_plain_name(&region) {
+        return Err(
+            ErrorName::DeclarationInvalid.with("the S3 region is not a name such as eu-west-1")
+        );
+    }
+    let declared = settings.endpoint.as_ref().map(|url| secrets.resolve(url)).transpose()?;
+    Ok((
+        region,
+        declared.or_else(|| variable(&["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"])),
+    ))
+}
+
+impl Endpoint {
+    pub fn new(url: &str, service: &'static str, region: &str) -> Result<Self> {
+        let is_bare = |url: &Url| {
+            matches!(url.scheme(), "http" | "https")
+                && url.username().is_empty()
+                && url.password().is_none()
+                && url.query().or(url.fragment()).is_none()
+        };
+        let url = Url::parse(url).ok().filter(is_bare).ok_or_else(|| {
+            ErrorName::DeclarationInvalid
+                .with(format!("the {service} endpoint is not a URL such as https://host:9000"))
+        })?;
+        let (url, region) = (url.as_str().trim_end_matches('/').to_owned(), region.to_owned());
+        Ok(Self {
+            url,
+            service,
+            region,
+            client: PerProcess::new(),
+            has_answered: AtomicBool::new(false),
+        })
+    }
+
+    pub fn has_answered(&self) -> bool {
+        self.has_answered.load(Ordering::Relaxed)
+    }
+
+    fn client(&self) -> Result<reqwest::Client> {
+        let build = || {
+            // Reading the system's certificates takes longer than a small commit does.
+            let builder =
+                reqwest::Client::builder().tls_built_in_root_certs(self.url.starts_with("https"));
+            let builder =
+                builder.redirect(reqwest::redirect::Policy::none()).no_gzip().http1_only();
+            let builder =
+                builder.connect_timeout(CONNECT_PATIENCE).pool_idle_timeout(IDLE_PATIENCE);
+            builder.build().map_err(|cause| {
+                ErrorName::StoreRefused.with(format!("cannot set up TLS: {}", reason(&cause)))
+            })
+        };
+        self.client.get(build).map(|client| reqwest::Client::clone(&client))
+    }
+
+    pub fn send(
+        &self,
+        request: &Request,
+        credential: &AwsCredential,
+    ) -> Result<Result<Reply, Lost>> {
+        let url = format!("{}{}", self.url, request.path_and_query);
+        let unsigned = http::Request::builder().method(&request.method).uri(&url);
+        let unsigned = request
+            .headers
+            .iter()
+            .fold(unsigned, |unsigned, (name, value)| unsigned.header(*name, value));
+        let mut signed = unsigned
+            .body(HttpRequestBody::from(request.body.clone()))
+            .map_err(|cause| ErrorName::Internal.with(format!("a malformed request: {cause}")))?;
+        AwsAuthorizer::new(credential, self.service, &self.region).authorize(&mut signed, None);
+        let mut sending = self
+            .client()?
+            .request(request.method.clone(), url)
+            .headers(signed.into_parts().0.headers);
+        if matches!(request.method, Method::PUT | Method::POST) {
+            sending =
+                sending.header("content-length", request.body.len()).body(request.body.clone());
+        }
+        let silence = if self.has_answered() { SILENCE_PATIENCE } else { FIRST_PATIENCE };
+        let upload = Duration::from_secs(request.body.len() as u64 / SLOWEST_BYTES_PER_SECOND);
+        let reply = in_background(exchange(sending, silence, upload))?;
+        self.has_answered.fetch_or(reply.is_ok(), Ordering::Relaxed);
+        Ok(reply)
+    }
+}
+
+async fn exchange(
+    sending: reqwest::RequestBuilder,
+    silence: Duration,
+    upload: Duration,
+) -> Result<Reply, Lost> {
+    let silent = |_| Lost {
+        reason: format!("no answer within {} seconds", silence.as_secs()),
+        may_have_arrived: true,
+    };
+    let lost = |cause: reqwest::Error| Lost {
+        reason: reason(&cause),
+        may_have_arrived: !cause.is_connect(),
+    };
+    let mut response = tokio::time::timeout(silence + upload, sending.send())
+        .await
+        .map_err(silent)?
+        .map_err(lost)?;
+    let mut pieces = Vec::new();
+    while let Some(piece) =
+        tokio::time::timeout(silence, response.chunk()).await.map_err(silent)?.map_err(lost)?
+    {
+        pieces.push(piece);
+    }
+    Ok(Reply {
+        status: response.status(),
+        headers: std::mem::take(response.headers_mut()),
+        body: pieces.concat().into(),
+    })
+}
+
+/// The innermost cause, which has no URL in it.
+fn reason(cause: &reqwest::Error) -> String {
+    std::iter::successors(cause.source(), |cause| (*cause).source())
+        .last()
+        .map_or_else(|| "the request failed".to_owned(), ToString::to_string)
+}

@@ -1,0 +1,40 @@
+//! Signed requests to AWS, and to servers that speak like it. No error of this crate holds a secret.
+//!
+//! `object_store` signs, and asks the machine for its role. Its S3 client is not used: one key that
+//! it cannot parse fails a whole listing, it cannot complete an upload conditionally, and it does
+//! not say whether a refused retry met our own first try.
+
+mod credentials;
+mod endpoint;
+mod profile;
+mod replies;
+mod role;
+
+pub use credentials::{Credentials, sendable};
+pub use endpoint::{Endpoint, Lost, Reply, Request, region_and_url};
+pub use object_store::aws::AwsCredential;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+pub use replies::{Listing, Object, parse_xml, refusal_code};
+
+/// What a signature expects to be escaped.
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+const RESERVED_IN_PATH: &AsciiSet = &RESERVED.remove(b'/');
+
+pub fn escape(value: &str) -> String {
+    utf8_percent_encode(value, RESERVED).to_string()
+}
+
+pub fn escape_path(key: &str) -> String {
+    utf8_percent_encode(key, RESERVED_IN_PATH).to_string()
+}
+
+/// Whether a bucket's or a region's name can go in a URL as it is.
+pub fn is_plain_name(name: &str) -> bool {
+    name.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
+}
+
+/// The first of these variables that is set and not empty.
+fn variable(names: &[&str]) -> Option<String> {
+    names.iter().find_map(|name| std::env::var(name).ok().filter(|value| !value.is_empty()))
+}

@@ -1,0 +1,234 @@
+//! One subscriber's worker. It reads every partition by itself, and only ever fills an inbox.
+//!
+//! It is *recovering* until it has reached the end of each partition, and then *live*. Each time that
+//! it goes live the follower reads the heads from the store, so nothing read before then is needed.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+        mpsc::{self, Receiver, Sender},
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+use rdkafka::{
+    Message, Offset, TopicPartitionList,
+    consumer::{BaseConsumer, CommitMode, Consumer},
+    error::KafkaError,
+    message::BorrowedMessage,
+};
+use tenter_core::{
+    Error, ErrorName, Event, Result, Revision, codec,
+    follow::{Inbox, Listener},
+};
+
+use crate::{
+    context::{CONTACT_PATIENCE, Context, is_denial, named, partitions},
+    settings::{Settings, refused},
+};
+
+const POLL: Duration = Duration::from_millis(50);
+const COMMIT_EVERY: Duration = Duration::from_secs(1);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(500);
+
+/// Closing waits for the broker, which may be gone.
+const CLOSE_PATIENCE: Duration = Duration::from_secs(2);
+
+struct Listening {
+    is_done: Arc<AtomicBool>,
+    /// Closed when the worker has ended.
+    ended: Mutex<Receiver<Result<()>>>,
+}
+
+impl Listener for Listening {}
+
+impl Drop for Listening {
+    fn drop(&mut self) {
+        self.is_done.store(true, Ordering::Relaxed);
+        let _ = self.ended.get_mut().recv_timeout(CLOSE_PATIENCE);
+    }
+}
+
+/// Returns once the worker is live, so that the follower's first image comes after that.
+pub(crate) fn listen(settings: &Settings, inbox: Arc<Inbox>) -> Result<Box<dyn Listener>> {
+    let consumer = settings
+        .for_consumer()?
+        .create_with_context(Context::default())
+        .map_err(|cause| refused(&cause))?;
+    let (is_done, (started, ended)) = (Arc::<AtomicBool>::default(), mpsc::channel());
+    let worker = Worker {
+        consumer,
+        topic: settings.topic.clone(),
+        inbox,
+        is_done: Arc::clone(&is_done),
+        next: HashMap::new(),
+        decoded: HashMap::new(),
+        committed: Instant::now(),
+    };
+    let spawned =
+        thread::Builder::new().name("tenter-kafka".to_owned()).spawn(move || worker.run(&started));
+    spawned.map_err(|cause| Error::from_io(&cause, "cannot start the Kafka worker"))?;
+    let listening = Listening { is_done, ended: Mutex::new(ended) };
+    let first = listening.ended.lock().recv();
+    first.unwrap_or_else(|_| Err(ErrorName::Internal.with("the Kafka worker stopped")))?;
+    Ok(Box::new(listening))
+}
+
+struct Worker {
+    consumer: BaseConsumer<Context>,
+    topic: String,
+    inbox: Arc<Inbox>,
+    is_done: Arc<AtomicBool>,
+    /// The offset that each partition should give next.
+    next: HashMap<i32, i64>,
+    /// The offsets after the records that have decoded since the last commit.
+    decoded: HashMap<i32, i64>,
+    committed: Instant,
+}
+
+impl Worker {
+    fn run(mut self, started: &Sender<Result<()>>) {
+        let first = self.recover();
+        let is_live = first.is_ok();
+        let _ = started.send(first);
+        while is_live && let Err(lost) = self.follow() {
+            self.report("recovering", &lost);
+            while let Err(error) = self.recover()
+                && !self.is_done()
+            {
+                self.report("recovering", &error);
+                thread::sleep(PAUSE_AFTER_FAILURE);
+            }
+            self.inbox.report(Event::new("kafka", "live", "the broker is back"));
+            self.inbox.may_have_missed();
+        }
+    }
+
+    fn is_done(&self) -> bool {
+        self.is_done.load(Ordering::Relaxed)
+    }
+
+    fn report(&self, category: &str, error: &Error) {
+        let mut event = Event::of("kafka", category, error);
+        event.fatal = error.name() == ErrorName::CredentialRefused
+            || self.consumer.client().fatal_error().is_some();
+        self.inbox.report(event);
+    }
+
+    fn failure(&self, cause: &KafkaError) -> Error {
+        let code = cause.rdkafka_error_code();
+        self.consumer
+            .context()
+            .take_trouble()
+            .filter(|_| !is_denial(code))
+            .unwrap_or_else(|| named(code, cause))
+    }
+
+    fn recover(&mut self) -> Result<()> {
+        let consumer = &self.consumer;
+        let drain = || while consumer.poll(Duration::ZERO).is_some() {};
+        let _ = consumer.unassign();
+        let mut behind =
+            HashSet::<i32>::from_iter(partitions(consumer.client(), &self.topic, drain)?);
+        // These errors are of the connections that have just been replaced.
+        drain();
+        consumer.context().take_trouble();
+        let mut every = TopicPartitionList::new();
+        behind.iter().for_each(|&partition| _ = every.add_partition(&self.topic, partition));
+        every
+            .set_all_offsets(Offset::Stored)
+            .and_then(|()| consumer.assign(&every))
+            .map_err(|cause| self.failure(&cause))?;
+        self.next.clear();
+
+        let mut heard = Instant::now();
+        while !behind.is_empty() && !self.is_done() {
+            match self.poll(false) {
+                Ok(true) => heard = Instant::now(),
+                Ok(false) if heard.elapsed() < CONTACT_PATIENCE => {}
+                Ok(false) => {
+                    return Err(self
+                        .consumer
+                        .context()
+                        .take_trouble()
+                        .unwrap_or_else(|| named(None, "the topic cannot be read")));
+                }
+                Err(KafkaError::PartitionEOF(partition)) => _ = behind.remove(&partition),
+                Err(cause) if is_denial(cause.rdkafka_error_code()) => {
+                    return Err(self.failure(&cause));
+                }
+                // One broker of several can be down.
+                Err(_) => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends with the listener, or fails when records may have been missed.
+    fn follow(&mut self) -> Result<()> {
+        while !self.is_done() {
+            match self.poll(true) {
+                Ok(_) | Err(KafkaError::PartitionEOF(_)) => {}
+                Err(cause) => return Err(self.failure(&cause)),
+            }
+        }
+        self.commit();
+        Ok(())
+    }
+
+    /// Says whether a record came.
+    fn poll(&mut self, is_live: bool) -> Result<bool, KafkaError> {
+        if self.committed.elapsed() >= COMMIT_EVERY {
+            self.commit();
+        }
+        let Some(record) = self.consumer.poll(POLL).transpose()? else { return Ok(false) };
+        let (partition, after) = (record.partition(), record.offset() + 1);
+        if self.next.insert(partition, after).is_some_and(|expected| expected < record.offset())
+            && is_live
+        {
+            self.inbox.may_have_missed();
+        }
+        match decode(&record) {
+            Ok(revision) => {
+                // An old record may even be of a store that has since been restored from a backup.
+                if is_live {
+                    self.inbox.notice(&revision);
+                }
+                self.decoded.insert(partition, after);
+            }
+            Err(error) if is_live => {
+                self.report(
+                    "malformed",
+                    &error.at(format_args!("partition {partition}, offset {}", record.offset())),
+                );
+                self.inbox.may_have_missed();
+            }
+            Err(_) => {}
+        }
+        Ok(true)
+    }
+
+    /// An offset only shortens the next recovery, so a commit that fails is not missed.
+    fn commit(&mut self) {
+        let mut offsets = TopicPartitionList::new();
+        for (partition, offset) in self.decoded.drain() {
+            let _ = offsets.add_partition_offset(&self.topic, partition, Offset::Offset(offset));
+        }
+        if offsets.count() > 0 {
+            let _ = self.consumer.commit(&offsets, CommitMode::Async);
+        }
+        self.committed = Instant::now();
+    }
+}
+
+fn decode(record: &BorrowedMessage<'_>) -> Result<Arc<Revision>> {
+    let revision: Revision = codec::decode(record.payload().unwrap_or_default())?;
+    if record.key() != Some(revision.data_id.as_str().as_bytes()) {
+        return Err(ErrorName::InputMalformed.with("a notice disagrees with its key"));
+    }
+    Ok(Arc::new(revision))
+}

@@ -1,0 +1,128 @@
+//! What librdkafka tells of its connections, and the first contact with a broker.
+
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use rdkafka::{
+    ClientContext,
+    client::Client,
+    config::RDKafkaLogLevel,
+    consumer::ConsumerContext,
+    error::{KafkaError, RDKafkaErrorCode as Code},
+    producer::{DeliveryResult, ProducerContext},
+};
+use tenter_core::{Error, ErrorName, Result, follow::DeliveryReport};
+
+/// How long a start waits for a broker.
+pub(crate) const CONTACT_PATIENCE: Duration = Duration::from_secs(8);
+const FIRST_LOOK: Duration = Duration::from_millis(250);
+
+#[derive(Default)]
+pub(crate) struct Context {
+    trouble: Mutex<Option<Error>>,
+}
+
+pub(crate) fn is_denial(code: Option<Code>) -> bool {
+    use Code::*;
+    matches!(
+        code,
+        Some(
+            Authentication
+                | SaslAuthenticationFailed
+                | TopicAuthorizationFailed
+                | GroupAuthorizationFailed
+                | ClusterAuthorizationFailed
+        )
+    )
+}
+
+pub(crate) fn named(code: Option<Code>, said: impl std::fmt::Display) -> Error {
+    let name =
+        if is_denial(code) { ErrorName::CredentialRefused } else { ErrorName::NoticeUndelivered };
+    let error = name.with(format!("Kafka: {said}"));
+    if is_denial(code) {
+        error
+    } else {
+        error.with_hint("check the broker, and `notices` under [store]")
+    }
+}
+
+impl Context {
+    /// What last went wrong with a connection, which says more than a time-out does.
+    pub(crate) fn take_trouble(&self) -> Option<Error> {
+        self.trouble.lock().take()
+    }
+}
+
+impl ClientContext for Context {
+    fn log(&self, _: RDKafkaLogLevel, _: &str, _: &str) {}
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        let (code, mut trouble) = (error.rdkafka_error_code(), self.trouble.lock());
+        let is_vaguer = code == Some(Code::AllBrokersDown) && trouble.is_some();
+        if !is_vaguer && code != Some(Code::PartitionEOF) && code.is_some() {
+            *trouble = Some(named(code, reason));
+        }
+    }
+}
+
+impl ConsumerContext for Context {}
+
+impl ProducerContext for Context {
+    type DeliveryOpaque = Box<DeliveryReport>;
+
+    fn delivery(&self, result: &DeliveryResult<'_>, report: Box<DeliveryReport>) {
+        let trouble = self.take_trouble();
+        report(result.as_ref().map(drop).map_err(|(cause, _)| {
+            let code = cause.rdkafka_error_code();
+            trouble
+                .filter(|_| code == Some(Code::MessageTimedOut))
+                .unwrap_or_else(|| named(code, cause))
+        }));
+    }
+}
+
+/// The topic's partitions. `serve` lets the client report its errors meanwhile.
+pub(crate) fn partitions(
+    client: &Client<Context>,
+    topic: &str,
+    serve: impl Fn(),
+) -> Result<Vec<i32>> {
+    let (started, mut look, mut last) = (Instant::now(), FIRST_LOOK, None);
+    loop {
+        let failure = match client.fetch_metadata(Some(topic), look) {
+            Ok(metadata) => match metadata
+                .topics()
+                .first()
+                .map(|found| (found.error().map(Code::from), found.partitions()))
+            {
+                Some((None, found @ [_, ..])) => {
+                    return Ok(found.iter().map(|partition| partition.id()).collect());
+                }
+                Some((Some(Code::UnknownTopicOrPartition), _)) => {
+                    let error =
+                        ErrorName::NotifierAbsent.with(format!("Kafka has no topic {topic}"));
+                    return Err(error.with_hint("create it; docs/operations.md says how"));
+                }
+                found => {
+                    let code = found.and_then(|(code, _)| code);
+                    std::thread::sleep(FIRST_LOOK);
+                    named(code, format_args!("the topic {topic} cannot be used ({code:?})"))
+                }
+            },
+            Err(cause) => {
+                serve();
+                client
+                    .context()
+                    .take_trouble()
+                    .or(last)
+                    .unwrap_or_else(|| named(cause.rdkafka_error_code(), "no broker answered"))
+            }
+        };
+        let left = CONTACT_PATIENCE.saturating_sub(started.elapsed());
+        if left.is_zero() || failure.name() == ErrorName::CredentialRefused {
+            return Err(failure);
+        }
+        (look, last) = ((look * 2).min(left), Some(failure));
+    }
+}

@@ -1,0 +1,47 @@
+//! Whole revisions, sent under their data id on one topic. Offsets are never the truth: whenever a
+//! record may have been missed, the follower reads the heads from the store.
+
+mod backlog;
+mod consumer;
+mod context;
+mod producer;
+mod settings;
+
+use std::sync::Arc;
+
+use backlog::Backlog;
+use producer::Sender;
+use settings::Settings;
+use tenter_core::{
+    Result, Revision,
+    declaration::NoticeSettings,
+    follow::{Broker, Inbox, Listener, Notifier},
+};
+use tenter_egress::Secrets;
+
+pub struct Kafka {
+    sender: Arc<Sender>,
+    backlog: Backlog,
+}
+
+impl Kafka {
+    /// Refuses unsafe and unknown settings. Nothing is connected, and no secret read, before the first use.
+    pub fn new(declared: &NoticeSettings, secrets: Secrets) -> Result<Self> {
+        let sender = Arc::new(Sender::new(Settings::new(declared, secrets)?));
+        Ok(Self { backlog: Backlog::new(&sender), sender })
+    }
+}
+
+impl Notifier for Kafka {
+    fn send(&self, revision: &Arc<Revision>) -> Result<()> {
+        self.backlog.send(revision)
+    }
+
+    fn broker(&self) -> Option<&dyn Broker> {
+        Some(&*self.sender)
+    }
+
+    fn listen(&self, inbox: Arc<Inbox>) -> Result<Box<dyn Listener>> {
+        consumer::listen(&self.sender.settings, inbox)
+    }
+}

@@ -1,0 +1,156 @@
+//! Hands notices to the broker, one attempt each.
+
+use std::{
+    collections::VecDeque,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    thread::{self, JoinHandle},
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use rdkafka::{
+    error::RDKafkaErrorCode,
+    producer::{BaseProducer, BaseRecord, Producer as _},
+};
+use tenter_core::{
+    Error, PerProcess, Result, Revision, codec,
+    follow::{Broker, DeliveryReport},
+};
+
+use crate::{
+    context::{Context, named, partitions},
+    settings::{Settings, refused},
+};
+
+/// Reports are served as they come. This is how soon the worker sees that none is due any more.
+const BUSY_POLL: Duration = Duration::from_millis(5);
+const IDLE_POLL: Duration = Duration::from_secs(1);
+
+pub(crate) struct Sender {
+    pub(crate) settings: Settings,
+    connected: PerProcess<Connected>,
+}
+
+struct Connected {
+    outbox: Arc<Outbox>,
+    worker: Option<JoinHandle<()>>,
+}
+
+struct Outbox {
+    producer: BaseProducer<Context>,
+    topic: String,
+    /// What librdkafka's own queue has no room for yet. Each dataset has one notice under way, which bounds it.
+    waiting: Mutex<VecDeque<(Arc<Revision>, DeliveryReport)>>,
+    is_closed: AtomicBool,
+}
+
+impl Sender {
+    pub(crate) fn new(settings: Settings) -> Self {
+        Self { settings, connected: PerProcess::new() }
+    }
+
+    /// An idempotent producer gives up for good where it cannot keep its promise, as when a broker lost its log.
+    fn connected(&self) -> Result<Arc<Connected>> {
+        let is_usable =
+            |connected: &Connected| connected.outbox.producer.client().fatal_error().is_none();
+        self.connected.get_if(is_usable, || Connected::start(&self.settings))
+    }
+}
+
+impl Connected {
+    fn start(settings: &Settings) -> Result<Self> {
+        let producer = settings
+            .for_producer()?
+            .create_with_context(Context::default())
+            .map_err(|cause| refused(&cause))?;
+        let (topic, waiting, is_closed) =
+            (settings.topic.clone(), Mutex::default(), AtomicBool::new(false));
+        let outbox = Arc::new(Outbox { producer, topic, waiting, is_closed });
+        let theirs = Arc::clone(&outbox);
+        let worker =
+            thread::Builder::new().name("tenter-kafka".to_owned()).spawn(move || theirs.serve());
+        let worker =
+            worker.map_err(|cause| Error::from_io(&cause, "cannot start the Kafka worker"))?;
+        Ok(Self { outbox, worker: Some(worker) })
+    }
+
+    fn wake(&self) {
+        self.worker.iter().for_each(|worker| worker.thread().unpark());
+    }
+}
+
+impl Drop for Connected {
+    fn drop(&mut self) {
+        self.outbox.is_closed.store(true, Ordering::Relaxed);
+        self.wake();
+        self.worker.take().map(JoinHandle::join);
+    }
+}
+
+impl Outbox {
+    fn serve(&self) {
+        while !self.is_closed.load(Ordering::Relaxed) {
+            match self.hand_over() || self.producer.in_flight_count() > 0 {
+                true => self.producer.poll(BUSY_POLL),
+                false => thread::park_timeout(IDLE_POLL),
+            }
+        }
+        for (_, report) in self.waiting.lock().drain(..) {
+            report(Err(named(None, "the producer was closed")));
+        }
+    }
+
+    /// Says whether any is still waiting. A full queue only delays a notice, and is no failed attempt.
+    fn hand_over(&self) -> bool {
+        let mut waiting = self.waiting.lock();
+        while let Some((revision, report)) = waiting.pop_front() {
+            let body = match codec::encode(&*revision) {
+                Ok(body) => body,
+                Err(error) => {
+                    report(Err(error));
+                    continue;
+                }
+            };
+            let (record, was_busy) = (
+                BaseRecord::with_opaque_to(&self.topic, Box::new(report)),
+                self.producer.in_flight_count() > 0,
+            );
+            let sent = self.producer.send(record.key(revision.data_id.as_str()).payload(&body));
+            let Err((cause, report)) =
+                sent.map_err(|(cause, record)| (cause, record.delivery_opaque))
+            else {
+                continue;
+            };
+            let code = cause.rdkafka_error_code();
+            // One that does not fit an empty queue never will.
+            if code == Some(RDKafkaErrorCode::QueueFull) && was_busy {
+                waiting.push_front((revision, *report));
+                return true;
+            }
+            report(Err(named(code, cause)));
+        }
+        false
+    }
+}
+
+impl Broker for Sender {
+    fn connect(&self) -> Result<()> {
+        let connected = self.connected()?;
+        let producer = &connected.outbox.producer;
+        partitions(producer.client(), &self.settings.topic, || producer.poll(BUSY_POLL)).map(drop)
+    }
+
+    fn dispatch(&self, revision: &Arc<Revision>, report: DeliveryReport) {
+        match self.connected() {
+            Err(error) => report(Err(error)),
+            Ok(connected) => {
+                connected.outbox.waiting.lock().push_back((Arc::clone(revision), report));
+                connected.outbox.hand_over();
+                connected.wake();
+            }
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! Locks for writers that share no machine. Each is a lease, renewed for as long as it is held.
+
+use std::{
+    fmt,
+    sync::{Arc, mpsc},
+    thread,
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+use tenter_core::{
+    Error, ErrorName, Result,
+    catalog::{Catalog, Claim, Lease, Leased},
+    ports::{Entropy, Hold, Holding, Locks},
+};
+
+pub struct LeaseLocks {
+    pub catalog: Arc<dyn Catalog>,
+    pub term: Duration,
+    pub entropy: Arc<dyn Entropy>,
+}
+
+/// Whether the name is for one use, so that anyone may delete its entry once it is free. A lasting
+/// name's entry stays, and so its fence only rises.
+type IsOnce = bool;
+
+struct Held {
+    renewed: Arc<Renewed>,
+    /// The catalog and the key, if the entry is to go.
+    trace: Option<(Arc<dyn Catalog>, String)>,
+    _renewer: mpsc::Sender<()>,
+}
+
+struct Renewed {
+    term: Duration,
+    /// With the time just before its last write. `None` once it has been given up.
+    lease: Mutex<Option<(Lease<IsOnce>, Instant)>>,
+}
+
+impl Renewed {
+    fn renew_if_older(&self, age: Duration) -> Result<bool> {
+        let mut held = self.lease.lock();
+        let Some((lease, written)) = &mut *held else { return Ok(false) };
+        if written.elapsed() < age {
+            return Ok(true);
+        }
+        let asked = Instant::now();
+        match lease.write(|_| {}) {
+            Err(error) if error.name() == ErrorName::LeaseLost => Ok(false),
+            outcome => outcome.map(|()| *written = asked).map(|()| true),
+        }
+    }
+}
+
+impl Holding for Held {
+    fn is_still_held(&self) -> Result<bool> {
+        self.renewed.renew_if_older(self.renewed.term / 2)
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        let held = self.renewed.lease.lock().take();
+        if let (Some((lease, _)), Some((catalog, key))) = (held, &self.trace) {
+            lease.abandon();
+            let _ = catalog.delete(key);
+        }
+    }
+}
+
+impl LeaseLocks {
+    fn acquire(&self, name: &str, is_once: IsOnce) -> Result<Option<Hold>> {
+        let (key, asked) = (format!("lock/{name}"), Instant::now());
+        let claim = Claim { holder: &self.entropy.name()?, term: self.term, is_dead: &|_| false };
+        let Some(lease) =
+            Lease::acquire_with(&self.catalog, &key, &claim, |state| *state = is_once)?
+        else {
+            return Ok(None);
+        };
+        let renewed =
+            Arc::new(Renewed { term: self.term, lease: Mutex::new(Some((lease, asked))) });
+        let ((_renewer, is_done), ours) = (mpsc::channel(), Arc::clone(&renewed));
+        let renew = move || {
+            while is_done.recv_timeout(ours.term / 3) == Err(mpsc::RecvTimeoutError::Timeout) {
+                let _ = ours.renew_if_older(Duration::ZERO);
+            }
+        };
+        thread::Builder::new().spawn(renew).map_err(|cause| Error::from_io(&cause, name))?;
+        let trace = is_once.then(|| (Arc::clone(&self.catalog), key));
+        Ok(Some(Box::new(Held { renewed, trace, _renewer })))
+    }
+}
+
+impl Locks for LeaseLocks {
+    fn try_hold(&self, name: &str) -> Result<Option<Hold>> {
+        self.acquire(name, false)
+    }
+
+    fn try_hold_once(&self, name: &str) -> Result<Option<Hold>> {
+        self.acquire(name, true)
+    }
+
+    /// Looking also clears away what dead holders held once.
+    fn held(&self, folder: &str) -> Result<Vec<String>> {
+        let (prefix, mut held) = (format!("lock/{folder}/"), Vec::new());
+        for (key, entry) in self.catalog.list(&prefix)? {
+            match Leased::<IsOnce>::of(&key, &entry, &|_| false)? {
+                Leased { is_held: true, .. } => held.push(key[prefix.len()..].to_owned()),
+                Leased { state: true, .. } => self.catalog.delete(&key)?,
+                _ => {}
+            }
+        }
+        Ok(held)
+    }
+}
+
+impl fmt::Debug for LeaseLocks {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("LeaseLocks").field(&self.catalog).finish()
+    }
+}

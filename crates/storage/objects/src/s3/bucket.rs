@@ -1,0 +1,197 @@
+//! One bucket and prefix: its addresses, bounded retries, and what each refusal means.
+
+use std::{
+    sync::Arc,
+    thread,
+    time::{Duration, Instant},
+};
+
+use http::Method;
+use tenter_aws::{
+    Credentials, Endpoint, Reply, Request, escape_path, is_plain_name, refusal_code, region_and_url,
+};
+use tenter_core::{
+    Error, ErrorName, Result,
+    declaration::S3Settings,
+    keys::StoreKeys,
+    ports::{Entropy, Written},
+};
+use tenter_egress::Secrets;
+
+use crate::check_key;
+
+const MAX_ATTEMPTS: u32 = 8;
+
+/// Doubled each time, and cut by up to a half at random, so the pauses add up to about five seconds.
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+
+/// No attempt starts later than this after the first. The shorter is for a server that has never answered.
+const PATIENCE: Duration = Duration::from_secs(45);
+const FIRST_PATIENCE: Duration = Duration::from_secs(2);
+
+/// Each write carries a random mark, by which it is recognised after its reply was lost.
+const MARK_HEADER: &str = "x-amz-meta-tenter-write";
+
+pub(super) struct Bucket {
+    name: String,
+    /// Empty, or ends in a slash.
+    pub(super) prefix: String,
+    endpoint: Endpoint,
+    credentials: Credentials,
+    entropy: Arc<dyn Entropy>,
+}
+
+impl Bucket {
+    pub(super) fn new(
+        location: &str,
+        settings: &S3Settings,
+        secrets: &Secrets,
+        entropy: Arc<dyn Entropy>,
+    ) -> Result<Self> {
+        let (name, prefix) = location.split_once('/').unwrap_or((location, ""));
+        let prefix = prefix.strip_suffix('/').unwrap_or(prefix);
+        // The rest of a malformed URL could hold a credential.
+        if !is_plain_name(name) || StoreKeys::new(prefix, super::MAX_NAME_BYTES).is_err() {
+            return Err(ErrorName::DeclarationInvalid
+                .with("the store's URL is not like s3://bucket/prefix")
+                .with_hint(
+                    "a prefix is names of letters, digits, '.', '_' and '-', joined by '/'",
+                ));
+        }
+        let (region, server) = region_and_url(settings, secrets)?;
+        let url = match &server {
+            Some(server) => format!("{}/{name}", server.trim_end_matches('/')),
+            // AWS's certificate does not cover a name with dots.
+            None if name.contains('.') => format!("https://s3.{region}.amazonaws.com/{name}"),
+            None => format!("https://{name}.s3.{region}.amazonaws.com"),
+        };
+        Ok(Self {
+            name: name.to_owned(),
+            prefix: if prefix.is_empty() { String::new() } else { format!("{prefix}/") },
+            endpoint: Endpoint::new(&url, "s3", &region)?,
+            credentials: Credentials::new(settings, secrets, &region, server.as_deref())?,
+            entropy,
+        })
+    }
+
+    pub(super) fn locate(&self, key: &str) -> String {
+        format!("s3://{}/{}{key}", self.name, self.prefix)
+    }
+
+    pub(super) fn request(&self, method: Method, key: &str, query: &str) -> Result<Request> {
+        check_key(key)?;
+        Ok(Request::new(method, format!("/{}{}{query}", self.prefix, escape_path(key))))
+    }
+
+    pub(super) fn marked(&self, request: Request) -> Result<(Request, String)> {
+        let mark = self.entropy.name()?;
+        Ok((request.header(MARK_HEADER, &mark), mark))
+    }
+
+    /// Fails unless the status is one of those `expected`.
+    pub(super) fn send(&self, key: &str, request: &Request, expected: &[u16]) -> Result<Reply> {
+        self.insist(key, request, expected).map(|(reply, _)| reply)
+    }
+
+    pub(super) fn head(&self, key: &str) -> Result<Option<Reply>> {
+        let reply = self.send(key, &self.request(Method::HEAD, key, "")?, &[200, 404])?;
+        Ok(Some(reply).filter(|reply| reply.status.is_success()))
+    }
+
+    /// Sends a conditional write of an object that carries `mark`.
+    pub(super) fn write(&self, key: &str, request: &Request, mark: &str) -> Result<Written> {
+        let (reply, is_in_doubt) = self.insist(key, request, &[200, 404, 412])?;
+        let is_swap = request.headers.iter().any(|(name, _)| *name == "if-match");
+        if reply.status.is_success()
+            || (is_in_doubt
+                && self.head(key)?.is_some_and(|found| found.header(MARK_HEADER) == Some(mark)))
+        {
+            return Ok(Written::Yes);
+        }
+        match (is_swap, is_in_doubt, reply.status.as_u16()) {
+            (true, true, _) => Err(self.unavailable(
+                key,
+                "a reply was lost, and another writer has since replaced the object",
+            )),
+            (false, _, 404) => Err(self.unavailable(key, &reply.verdict())),
+            _ => Ok(Written::Conflict),
+        }
+    }
+
+    /// Also says whether an earlier attempt may have taken effect.
+    fn insist(&self, key: &str, request: &Request, expected: &[u16]) -> Result<(Reply, bool)> {
+        let (started, mut is_in_doubt, mut attempt) = (Instant::now(), false, 0);
+        loop {
+            let failure = match self.endpoint.send(request, &*self.credentials.get()?)? {
+                Err(lost) => {
+                    is_in_doubt |= lost.may_have_arrived;
+                    format!("{}: {}", self.endpoint.url, lost.reason)
+                }
+                Ok(reply) => {
+                    // Completing an upload can fail after its status has been sent.
+                    let has_code = !reply.status.is_success() || request.method == Method::POST;
+                    let code = has_code.then(|| refusal_code(&reply.body)).flatten();
+                    match (reply.status.as_u16(), code.as_deref()) {
+                        (_, Some("ExpiredToken")) if attempt == 0 => self.credentials.forget(),
+                        // 409 is a race between conditional writes that the server could not settle.
+                        (408 | 409 | 429 | 503, _) | (_, Some("RequestTimeout")) => {}
+                        (500 | 502 | 504, _) | (200, Some(_)) => is_in_doubt = true,
+                        (status, code)
+                            if expected.contains(&status) && code != Some("NoSuchBucket") =>
+                        {
+                            return Ok((reply, is_in_doubt));
+                        }
+                        _ if is_in_doubt && request.method == Method::PUT => {
+                            return Err(self.unavailable(key, &reply.verdict()));
+                        }
+                        (_, code) => return Err(self.refusal(key, request, &reply, code)),
+                    }
+                    reply.verdict()
+                }
+            };
+            attempt += 1;
+            let patience = if self.endpoint.has_answered() { PATIENCE } else { FIRST_PATIENCE };
+            if attempt == MAX_ATTEMPTS || started.elapsed() > patience {
+                return Err(self.unavailable(key, &failure));
+            }
+            let mut random = [0];
+            self.entropy.fill(&mut random)?;
+            thread::sleep(
+                (FIRST_PAUSE * (1 << (attempt - 1))).mul_f32(1.0 - f32::from(random[0]) / 512.0),
+            );
+        }
+    }
+
+    fn refusal(&self, key: &str, request: &Request, reply: &Reply, code: Option<&str>) -> Error {
+        let message = format!("{} {}: {}", request.method, self.locate(key), reply.verdict());
+        let region = reply.header("x-amz-bucket-region").filter(|region| is_plain_name(region));
+        match (reply.status.as_u16(), code, region) {
+            (301 | 307 | 400, _, Some(region))
+                if !code.is_some_and(|code| code.contains("Token")) =>
+            {
+                ErrorName::StoreRefused
+                    .with(message)
+                    .with_hint(format!("the bucket is in {region}; set `region` under [store.s3]"))
+            }
+            (_, Some("RequestTimeTooSkewed"), _) => {
+                ErrorName::StoreRefused.with(message).with_hint("set this machine's clock")
+            }
+            (401 | 403, ..) | (_, Some("ExpiredToken" | "InvalidToken" | "InvalidTokenId"), _) => {
+                ErrorName::CredentialRefused.with(message)
+            }
+            (501, ..) if request.headers.iter().any(|(name, _)| name.starts_with("if-")) => {
+                ErrorName::StoreUnsafe.with(message)
+            }
+            (507, ..) => ErrorName::DiskFull.with(message),
+            _ => ErrorName::StoreRefused.with(message),
+        }
+    }
+
+    fn unavailable(&self, key: &str, why: &str) -> Error {
+        ErrorName::StoreUnavailable.with(format!("{}: {why}", self.locate(key)))
+    }
+
+    pub(super) fn unusable(&self, key: &str, why: &str) -> Error {
+        ErrorName::StoreRefused.with(format!("{}: {why}", self.locate(key)))
+    }
+}

@@ -1,0 +1,154 @@
+//! An object sent in pieces while it is still being made.
+
+use std::{
+    collections::VecDeque,
+    fmt::Write as _,
+    panic::resume_unwind,
+    sync::Arc,
+    thread::{self, JoinHandle},
+};
+
+use http::Method;
+use serde::Deserialize;
+use tenter_aws::{escape, parse_xml};
+use tenter_core::{
+    Error, Result,
+    ports::{Upload, Written},
+};
+
+use super::S3;
+
+/// Some servers want every piece but the last to be of one size.
+const PIECE_BYTES: usize = 8 << 20;
+const PIECES_IN_FLIGHT: usize = 4;
+
+pub(super) struct Streamed {
+    s3: S3,
+    key: String,
+    piece: Vec<u8>,
+    /// An object of one piece is a plain write, and never starts one.
+    multipart: Option<Multipart>,
+    sending: VecDeque<JoinHandle<Result<String>>>,
+    etags: Vec<String>,
+}
+
+#[derive(Clone)]
+struct Multipart {
+    /// Escaped.
+    id: String,
+    mark: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Started {
+    upload_id: String,
+}
+
+impl Streamed {
+    pub(super) fn new(s3: S3, key: &str) -> Self {
+        Self {
+            s3,
+            key: key.to_owned(),
+            piece: Vec::new(),
+            multipart: None,
+            sending: VecDeque::new(),
+            etags: Vec::new(),
+        }
+    }
+
+    fn start(&mut self) -> Result<Multipart> {
+        if let Some(started) = &self.multipart {
+            return Ok(started.clone());
+        }
+        let (bucket, key) = (&self.s3.bucket, &self.key);
+        let (request, mark) = bucket.marked(bucket.request(Method::POST, key, "?uploads=")?)?;
+        let started: Option<Started> = parse_xml(&bucket.send(key, &request, &[200])?.body);
+        let id = escape(
+            &started.ok_or_else(|| bucket.unusable(key, "the answer names no upload"))?.upload_id,
+        );
+        Ok(self.multipart.insert(Multipart { id, mark }).clone())
+    }
+
+    fn send_piece(&mut self) -> Result<()> {
+        let id = self.start()?.id;
+        self.wait_until(PIECES_IN_FLIGHT - 1)?;
+        let (bucket, key) = (Arc::clone(&self.s3.bucket), self.key.clone());
+        let query =
+            format!("?partNumber={}&uploadId={id}", self.etags.len() + self.sending.len() + 1);
+        let request =
+            bucket.request(Method::PUT, &key, &query)?.body(std::mem::take(&mut self.piece));
+        let send = move || {
+            let reply = bucket.send(&key, &request, &[200])?;
+            reply
+                .header("etag")
+                .map(str::to_owned)
+                .ok_or_else(|| bucket.unusable(&key, "the answer gives no ETag"))
+        };
+        let sending = thread::Builder::new()
+            .spawn(send)
+            .map_err(|cause| Error::from_io(&cause, &self.key))?;
+        self.sending.push_back(sending);
+        Ok(())
+    }
+
+    fn wait_until(&mut self, in_flight: usize) -> Result<()> {
+        while self.sending.len() > in_flight
+            && let Some(sending) = self.sending.pop_front()
+        {
+            self.etags.push(sending.join().unwrap_or_else(|panic| resume_unwind(panic))?);
+        }
+        Ok(())
+    }
+}
+
+impl Upload for Streamed {
+    fn write(&mut self, mut bytes: &[u8]) -> Result<()> {
+        while !bytes.is_empty() {
+            if self.piece.len() == PIECE_BYTES {
+                self.send_piece()?;
+            }
+            let (taken, rest) = bytes.split_at(bytes.len().min(PIECE_BYTES - self.piece.len()));
+            self.piece.extend_from_slice(taken);
+            bytes = rest;
+        }
+        Ok(())
+    }
+
+    fn finish(mut self: Box<Self>) -> Result<Written> {
+        let Some(Multipart { id, mark }) = self.multipart.clone() else {
+            let whole = std::mem::take(&mut self.piece);
+            return self.s3.put_new(&self.key, whole.into());
+        };
+        self.send_piece().and_then(|()| self.wait_until(0))?;
+        let mut list = String::new();
+        for (place, etag) in self.etags.iter().enumerate() {
+            let _ = write!(
+                list,
+                "<Part><PartNumber>{}</PartNumber><ETag>{etag}</ETag></Part>",
+                place + 1
+            );
+        }
+        let bucket = &self.s3.bucket;
+        let request = bucket
+            .request(Method::POST, &self.key, &format!("?uploadId={id}"))?
+            .header("if-none-match", "*");
+        let request =
+            request.body(format!("<CompleteMultipartUpload>{list}</CompleteMultipartUpload>"));
+        let written = bucket.write(&self.key, &request, &mark)?;
+        self.multipart.take_if(|_| written == Written::Yes);
+        Ok(written)
+    }
+}
+
+impl Drop for Streamed {
+    /// Pieces that are left take room, until the bucket's rule for incomplete uploads clears them.
+    fn drop(&mut self) {
+        self.sending.drain(..).for_each(|sending| drop(sending.join()));
+        if let Some(Multipart { id, .. }) = &self.multipart {
+            let (bucket, key) = (&self.s3.bucket, &self.key);
+            let abort = bucket.request(Method::DELETE, key, &format!("?uploadId={id}"));
+            let _ = abort.and_then(|abort| bucket.send(key, &abort, &[204]));
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! Copies what versions name, verifying it on the way. Whatever is named comes before what names it,
+//! so a document that is already there vouches for everything beneath it.
+
+use std::collections::HashSet;
+
+use tenter_core::{ErrorName, Result, Revision, ports::Objects};
+use tenter_layout::{
+    Body, Part, PartEntry, Stop,
+    landed::{Attached, Folder},
+    parallel::ask_all,
+};
+
+use crate::{documents, store::body_of};
+
+const PIECE_BYTES: u64 = 8 << 20;
+
+/// Versions share data with their neighbours, so only recent names are worth keeping.
+const MAX_REMEMBERED: usize = 100_000;
+
+pub(super) struct DataCopier<'a> {
+    from: Folder,
+    to: Folder,
+    stop: &'a Stop,
+    /// Names that are in the destination, or are about to be.
+    settled: HashSet<String>,
+    pub(super) bytes: u64,
+}
+
+impl<'a> DataCopier<'a> {
+    pub(super) fn new(from: Folder, to: Folder, stop: &'a Stop) -> Self {
+        Self { from, to, stop, settled: HashSet::new(), bytes: 0 }
+    }
+
+    fn each<T: Send, R: Send>(
+        &self,
+        items: Vec<T>,
+        job: impl Fn(T) -> Result<R> + Sync,
+    ) -> Result<Vec<R>> {
+        let far: &dyn Objects =
+            if self.from.objects.is_distant() { &*self.from.objects } else { &*self.to.objects };
+        ask_all(far, items, job).into_iter().collect()
+    }
+
+    pub(super) fn copy(&mut self, versions: Vec<&Revision>) -> Result<()> {
+        if self.settled.len() > MAX_REMEMBERED {
+            self.settled.clear();
+        }
+        let (mut parts, mut attached) = (Vec::new(), Vec::new());
+        for body in self.each(versions.clone(), |revision| body_of(&self.from, revision))? {
+            let mut has = |file: &Attached| {
+                Ok(!self.settled.insert(file.name.clone())
+                    || self.to.objects.size(&self.to.keys.data(&file.name))?.is_some())
+            };
+            match body {
+                Body::Published(contents) => parts.extend(contents.parts),
+                Body::Landed(landing) => {
+                    landing.tree.gather(&self.from, &mut has, (&mut parts, &mut attached))?;
+                    for file in
+                        landing.checkpoint.into_iter().flat_map(|checkpoint| checkpoint.files)
+                    {
+                        attached.extend((!has(&file)?).then_some(file));
+                    }
+                }
+            }
+        }
+        parts.retain(|part| self.settled.insert(part.name.clone()));
+        self.bytes += self.each(parts, |part| self.copy_part(part))?.iter().sum::<u64>();
+        for file in attached {
+            self.copy_document(
+                &self.from.keys.data(&file.name),
+                &self.to.keys.data(&file.name),
+                Some(file.crc32),
+            )?;
+        }
+        let copy_manifest = |revision: &Revision| {
+            let [from, to] =
+                [&self.from, &self.to].map(|folder| folder.keys.manifest(revision.output_version));
+            self.copy_document(&from, &to, revision.manifest_crc32)
+        };
+        self.each(versions, copy_manifest).map(drop)
+    }
+
+    fn copy_part(&self, entry: PartEntry) -> Result<u64> {
+        let (key, bytes) = (self.to.keys.data(&entry.name), entry.bytes);
+        if self.to.objects.size(&key)?.is_some() {
+            return Part::new(&self.to, entry).check_present().map(|()| 0);
+        }
+        let (part, mut upload) = (Part::new(&self.from, entry), self.to.objects.upload(&key)?);
+        for start in (0..bytes).step_by(PIECE_BYTES as usize) {
+            self.stop.check()?;
+            upload.write(&part.read(start..bytes.min(start + PIECE_BYTES))?)?;
+        }
+        // A conflict is with another sync of the same part.
+        upload.finish().map(|_| bytes)
+    }
+
+    fn copy_document(&self, from: &str, to: &str, crc32: Option<u32>) -> Result<()> {
+        if documents::claim(&*self.to.objects, to, &self.from.document_bytes(from, crc32)?)? {
+            return Ok(());
+        }
+        Err(ErrorName::HistoryDiverged.with(format!("the destination has a {to} of its own")))
+    }
+}

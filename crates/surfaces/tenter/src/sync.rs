@@ -1,0 +1,79 @@
+//! Copies between a project's store and another place.
+
+use std::{path::Path, sync::Arc};
+
+use tenter_core::{ErrorName, Result, declaration::Declaration};
+use tenter_egress::Secrets;
+use tenter_layout::Stop;
+use tenter_store::{Store, Synced};
+
+use crate::{
+    location::Location,
+    notices::notifier,
+    project::{Project, owner_token},
+};
+
+/// The other copy, and on whose authority.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct SyncOptions {
+    /// A directory or an `s3://` URL, in place of `url` under `[sync]`.
+    pub url: Option<String>,
+    /// An admin token of the source. The default is the project's owner's.
+    pub token: Option<String>,
+    /// Ends the work early. What has been copied stays, and the next sync goes on from there.
+    pub stop: Stop,
+}
+
+/// Copies what the other copy lacks from the store of the project at `path`, making that copy if need be.
+pub fn sync_push(path: impl AsRef<Path>, options: &SyncOptions) -> Result<Synced> {
+    sync(path.as_ref(), options, false)
+}
+
+/// Copies what its store lacks into the project at `path`. An absent or empty store becomes a replica.
+pub fn sync_pull(path: impl AsRef<Path>, options: &SyncOptions) -> Result<Synced> {
+    sync(path.as_ref(), options, true)
+}
+
+fn sync(path: &Path, options: &SyncOptions, pulls: bool) -> Result<Synced> {
+    let Project { directory, declared, location: own } = Project::find(path, Declaration::parse)?;
+    let mut settings = declared.sync.clone();
+    if options.url.is_some() && options.url != settings.url {
+        (settings.url, settings.frames, settings.notices) =
+            (options.url.clone(), None, Default::default());
+    }
+    if settings.url.is_none() {
+        return Err(ErrorName::InvalidArgument
+            .with("the other copy is not named")
+            .with_hint("give its URL, or set `url` under [sync]"));
+    }
+    if settings.s3 == Default::default() {
+        settings.s3 = declared.store.s3.clone();
+    }
+    let other = Location::new(&settings, &directory, &declared)?;
+    if own.name() == other.name() && settings.s3 == declared.store.s3 {
+        return Err(ErrorName::InvalidArgument
+            .with("that is the project's own store")
+            .with_hint("name another place"));
+    }
+    let (from, to, notices) =
+        if pulls { (other, own, &declared.store.notices) } else { (own, other, &settings.notices) };
+
+    let source = Store::open(from.env)?;
+    let token = options.token.clone().map_or_else(|| owner_token(&directory), Ok);
+    let admission =
+        token.and_then(|token| source.admit(&token)).map_err(|error| match error.name() {
+            ErrorName::TokenAbsent | ErrorName::TokenInvalid => {
+                error.with_hint("pass an admin token of the source with --token or TENTER_TOKEN")
+            }
+            _ => error,
+        })?;
+    let copy = Arc::new(source.replica_at(&admission, to.env.clone(), pulls)?);
+    let notifier = notifier(notices, Secrets { directory }, copy.clone(), to.root())?;
+    let mut synced = source.sync_to(&admission, &copy, &options.stop)?;
+    synced.undelivered = synced
+        .datasets
+        .iter()
+        .fold(None, |failed, copied| notifier.send(&copied.head).err().or(failed));
+    Ok(synced)
+}
