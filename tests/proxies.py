@@ -1,9 +1,10 @@
-"""Proxies on loopback: one that watches and disturbs S3, and one that adds TLS."""
+"""Proxies on loopback: one that watches and disturbs S3, and one that adds TLS and SASL."""
 
 import http.client
 import select
 import socket
 import ssl
+import struct
 import threading
 import time
 from contextlib import contextmanager, suppress
@@ -90,8 +91,8 @@ def until_accepted(requests):
 
 
 @contextmanager
-def tls_proxy(folder, upstream):
-    """Gives its address. `folder` has the files of `certify`."""
+def tls_proxy(folder, upstream, intercept=lambda _: None):
+    """Gives its address. `folder` has the files of `certify`, and `intercept` may answer itself."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(folder / "server.crt", folder / "server.key")
 
@@ -104,7 +105,8 @@ def tls_proxy(folder, upstream):
                     ready = [outer] if outer.pending() else select.select(list(other), [], [])[0]
                     if not (data := ready[0].recv(1 << 16)):
                         return
-                    other[ready[0]].sendall(data)
+                    answer = ready[0] is outer and intercept(data)
+                    (outer if answer else other[ready[0]]).sendall(answer or data)
 
     def accept():
         with suppress(OSError):
@@ -114,3 +116,19 @@ def tls_proxy(folder, upstream):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         threading.Thread(target=accept, daemon=True).start()
         yield f"127.0.0.1:{listener.getsockname()[1]}"
+
+
+def sasl_plain(user, password):
+    """Answers Kafka's two requests for signing in, for a broker that has no PLAIN."""
+
+    def intercept(request):
+        if len(request) < 12:
+            return None
+        size, api, version, correlation = struct.unpack(">ihhi", request[:12])
+        is_right = request.endswith(f"\0{user}\0{password}".encode())
+        handshake = struct.pack(">hih", 0, 1, 5) + b"PLAIN"
+        verdict = struct.pack(">hhi", 0 if is_right else 58, -1, 0) + bytes(8 * min(version, 1))
+        body = size == len(request) - 4 and {17: handshake, 36: verdict}.get(api)
+        return body and struct.pack(">ii", len(body) + 4, correlation) + body
+
+    return intercept

@@ -14,8 +14,8 @@ from servers import PASSWORD, free_port, new_name
 
 import tenter
 
-AGREEMENT = """select count(*), count(distinct id), (select n from counted), (select n from summed),
-                      coalesce(sum(id), 0) from orders"""
+AGREEMENT = """select count(*), count(distinct id), min(counted.n), min(summed.n), sum(id)
+               from orders, counted, summed"""
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 from conftest import Project
 from processes import wait_for
-from proxies import tls_proxy
+from proxies import sasl_plain, tls_proxy
 from servers import Broker, certify, free_port
 
 import tenter
@@ -146,31 +146,45 @@ def test_with_no_broker_a_commit_stands_and_a_follower_does_not_start(project, b
 
 
 def test_tls_and_sasl(project, minio, monkeypatch):
+    """This Tansu has no TLS, no PLAIN and no users, so a proxy adds the first two."""
+
+    def assert_refused():
+        for command in (["run"], ["watch", "t"], ["serve", "--listen", "127.0.0.1:0"]):
+            said = project.fails(*command)
+            assert said.startswith("error[CredentialRefused]") and "s3cr3t" not in said
+
     certify(project.path)
-    with Broker(minio).start() as broker, tls_proxy(project.path, broker.address) as address:
+    monkeypatch.setenv("KAFKA", "kafka-s3cr3t")
+    signing_in = [sasl_plain("ada", "kafka-s3cr3t")]
+    with (
+        Broker(minio).start() as broker,
+        tls_proxy(project.path, broker.address, lambda data: signing_in[0](data)) as address,
+    ):
         topic = broker.new_topic()
-        broker.manage("user", "create", "ada", "kafka-s3cr3t")
         broker.close()
-        broker.start("--authentication", advertised=address)
-        project.declare(f"""
+        broker.start(advertised=address)
+        declared = f"""
             [store.notices]
             kafka = '{address}'
             topic = '{topic}'
             [store.notices.settings]
             security.protocol = 'SASL_SSL'
             ssl.ca.location = 'ca.crt'
-            sasl = {{ mechanism = 'SCRAM-SHA-512', username = 'ada', password = 'env:KAFKA' }}
-        """)
-        monkeypatch.setenv("KAFKA", "kafka-s3cr3t")
+            sasl = {{ mechanism = 'PLAIN', username = 'ada', password = 'env:KAFKA' }}
+        """
+        project.declare(declared)
         store = tenter.open(project.path)
         store.publish("t", numbered(1))
         cuts = store.watch("t", timeout="90s")
         next(cuts)
         assert project.run("publish", "t", "-", stdin="n\n2\n").stderr == ""
         assert next(cuts).revision("t").revision == 2
-        del cuts
+        del cuts, store
 
         monkeypatch.setenv("KAFKA", "wrong-s3cr3t")
-        for command in (["run"], ["watch", "t"], ["serve", "--listen", "127.0.0.1:0"]):
-            said = project.fails(*command)
-            assert said.startswith("error[CredentialRefused]") and "s3cr3t" not in said
+        assert_refused()
+        broker.close()
+        broker.start("--authentication", advertised=address)
+        signing_in[0] = lambda _: None
+        project.declare(declared.replace("PLAIN", "SCRAM-SHA-512"))
+        assert_refused()

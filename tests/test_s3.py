@@ -9,8 +9,8 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 from conftest import Project
-from proxies import S3Proxy, round_trips, until_accepted
-from servers import S3_KEYS, aws, free_port
+from proxies import S3Proxy, round_trips, tls_proxy, until_accepted
+from servers import S3_KEYS, aws, certify, free_port
 
 import tenter
 from tenter import errors
@@ -131,7 +131,7 @@ def test_a_server_that_ignores_a_condition_is_refused_by_writers_only(
     with pytest.raises(errors.StoreUnsafe, match=header):
         tenter.open(project.path).publish("t", ROWS)
     assert "StoreUnsafe" in project.fails("run")
-    assert {r.key.split("/prod/")[1] for r in proxy.take() if r.method == "PUT"} == {"@store/probe"}
+    assert {r.key.split("/prod/")[1] for r in proxy.take() if r.method == "PUT"} == {".probe"}
     assert project.rows("select count(*) from t") == [[1000]]
 
 
@@ -161,7 +161,10 @@ def test_frames_may_have_a_place_of_their_own(tmp_path, minio, bucket):
     store.land("events", ROWS)
     assert project.rows("select count(*) from t join events using (n)") == [[1000]]
     assert not list(tmp_path.glob("metadata/*/data/[!.]*"))
-    assert all("/data/" in key or "@store" in key for key in keys(minio, bucket))
+    assert all(
+        "/data/" in key or key in ("frames/.probe", "frames/@store/frames")
+        for key in keys(minio, bucket)
+    )
     for wrong in ("store.url = 'metadata'", declared.replace("/frames'", "/other'")):
         project.declare(wrong)
         assert "DeclarationInvalid" in project.fails("ls")
@@ -244,6 +247,15 @@ def test_a_store_that_cannot_be_used_stops_the_start_and_no_secret_is_shown(
     ]:
         project.declare(declared)
         assert refusal() == name, declared
+
+
+def test_https_needs_a_trusted_certificate(project, minio, monkeypatch):
+    certify(project.path)
+    with tls_proxy(project.path, minio.meta.endpoint_url.removeprefix("http://")) as address:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"https://{address}")
+        assert "certificate" in project.fails("ls", code=75)
+        monkeypatch.setenv("SSL_CERT_FILE", str(project.path / "ca.crt"))
+        project.ok("publish", "t", "-", stdin="n\n1\n")
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")

@@ -70,7 +70,11 @@ def test_a_sync_that_is_cut_off_anywhere_leaves_a_whole_store_and_resumes(
         allowed = []
 
         def refuse_the_rest(request):
-            if request.command == "PUT" and "@store" not in request.key:
+            if (
+                request.command == "PUT"
+                and "@store" not in request.key
+                and ".probe" not in request.key
+            ):
                 return allowed.pop() if allowed else 403
 
         proxy.fault, cuts = refuse_the_rest, 0

@@ -9,8 +9,9 @@ use std::{
 use bytes::Bytes;
 use http::{HeaderMap, Method, StatusCode};
 use object_store::{aws::AwsAuthorizer, client::HttpRequestBody};
+use parking_lot::Mutex;
 use tenter_core::{ErrorName, PerProcess, Result, declaration::S3Settings};
-use tenter_egress::{Secrets, in_background};
+use tenter_egress::{Secrets, in_background, tls};
 use url::Url;
 
 use crate::{AwsCredential, is_plain_name, profile::Profile, refusal_code, variable};
@@ -77,13 +78,17 @@ pub struct Lost {
     pub may_have_arrived: bool,
 }
 
+/// Each has one connection. MinIO closes one after a refused write without saying so, and the next
+/// request on it would be in doubt. A client's own pool cannot be told to drop it.
+type Idle = Mutex<Vec<reqwest::Client>>;
+
 #[derive(Debug)]
 pub struct Endpoint {
     /// With no final slash.
     pub url: String,
     service: &'static str,
     region: String,
-    client: PerProcess<reqwest::Client>,
+    idle: PerProcess<Idle>,
     has_answered: AtomicBool,
 }
 
@@ -125,7 +130,7 @@ impl Endpoint {
             url,
             service,
             region,
-            client: PerProcess::new(),
+            idle: PerProcess::new(),
             has_answered: AtomicBool::new(false),
         })
     }
@@ -134,20 +139,22 @@ impl Endpoint {
         self.has_answered.load(Ordering::Relaxed)
     }
 
-    fn client(&self) -> Result<reqwest::Client> {
-        let build = || {
-            // Reading the system's certificates takes longer than a small commit does.
-            let builder =
-                reqwest::Client::builder().tls_built_in_root_certs(self.url.starts_with("https"));
-            let builder =
-                builder.redirect(reqwest::redirect::Policy::none()).no_gzip().http1_only();
-            let builder =
-                builder.connect_timeout(CONNECT_PATIENCE).pool_idle_timeout(IDLE_PATIENCE);
-            builder.build().map_err(|cause| {
-                ErrorName::StoreRefused.with(format!("cannot set up TLS: {}", reason(&cause)))
-            })
+    fn connection(&self, idle: &Idle) -> Result<reqwest::Client> {
+        if let Some(connection) = idle.lock().pop() {
+            return Ok(connection);
+        }
+        // Reading the system's certificates takes longer than a small commit does.
+        let builder = reqwest::Client::builder().tls_built_in_root_certs(false);
+        let builder = if self.url.starts_with("https") {
+            builder.use_preconfigured_tls(tls::of_the_system()?)
+        } else {
+            builder
         };
-        self.client.get(build).map(|client| reqwest::Client::clone(&client))
+        let builder = builder.redirect(reqwest::redirect::Policy::none()).no_gzip().http1_only();
+        let builder = builder.connect_timeout(CONNECT_PATIENCE).pool_idle_timeout(IDLE_PATIENCE);
+        builder.build().map_err(|cause| {
+            ErrorName::StoreRefused.with(format!("cannot set up TLS: {}", reason(&cause)))
+        })
     }
 
     pub fn send(
@@ -165,10 +172,10 @@ impl Endpoint {
             .body(HttpRequestBody::from(request.body.clone()))
             .map_err(|cause| ErrorName::Internal.with(format!("a malformed request: {cause}")))?;
         AwsAuthorizer::new(credential, self.service, &self.region).authorize(&mut signed, None);
-        let mut sending = self
-            .client()?
-            .request(request.method.clone(), url)
-            .headers(signed.into_parts().0.headers);
+        let idle = self.idle.get(|| Ok(Idle::default()))?;
+        let connection = self.connection(&idle)?;
+        let mut sending =
+            connection.request(request.method.clone(), url).headers(signed.into_parts().0.headers);
         if matches!(request.method, Method::PUT | Method::POST) {
             sending =
                 sending.header("content-length", request.body.len()).body(request.body.clone());
@@ -176,6 +183,9 @@ impl Endpoint {
         let silence = if self.has_answered() { SILENCE_PATIENCE } else { FIRST_PATIENCE };
         let upload = Duration::from_secs(request.body.len() as u64 / SLOWEST_BYTES_PER_SECOND);
         let reply = in_background(exchange(sending, silence, upload))?;
+        if reply.as_ref().is_ok_and(|reply| reply.status.is_success() || request.body.is_empty()) {
+            idle.lock().push(connection);
+        }
         self.has_answered.fetch_or(reply.is_ok(), Ordering::Relaxed);
         Ok(reply)
     }

@@ -6,6 +6,7 @@ mod background;
 mod blocking;
 mod client;
 mod secrets;
+pub mod tls;
 
 pub use allowlist::Allowlist;
 pub use background::{in_background, start_in_background};

@@ -27,11 +27,12 @@ use tenter_core::{
 };
 
 use crate::{
-    context::{CONTACT_PATIENCE, Context, is_denial, named, partitions},
+    context::{CONTACT_PATIENCE, Context, named, partitions},
     settings::{Settings, refused},
 };
 
 const POLL: Duration = Duration::from_millis(50);
+const STALL: Duration = Duration::from_secs(4);
 const COMMIT_EVERY: Duration = Duration::from_secs(1);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(500);
 
@@ -120,17 +121,15 @@ impl Worker {
     }
 
     fn failure(&self, cause: &KafkaError) -> Error {
-        let code = cause.rdkafka_error_code();
         self.consumer
             .context()
             .take_trouble()
-            .filter(|_| !is_denial(code))
-            .unwrap_or_else(|| named(code, cause))
+            .unwrap_or_else(|| named(cause.rdkafka_error_code(), cause))
     }
 
     fn recover(&mut self) -> Result<()> {
         let consumer = &self.consumer;
-        let drain = || while consumer.poll(Duration::ZERO).is_some() {};
+        let drain = || while consumer.poll(POLL / 10).is_some() {};
         let _ = consumer.unassign();
         let mut behind =
             HashSet::<i32>::from_iter(partitions(consumer.client(), &self.topic, drain)?);
@@ -149,23 +148,30 @@ impl Worker {
         while !behind.is_empty() && !self.is_done() {
             match self.poll(false) {
                 Ok(true) => heard = Instant::now(),
-                Ok(false) if heard.elapsed() < CONTACT_PATIENCE => {}
-                Ok(false) => {
-                    return Err(self
-                        .consumer
-                        .context()
-                        .take_trouble()
-                        .unwrap_or_else(|| named(None, "the topic cannot be read")));
-                }
+                Ok(false) if heard.elapsed() < STALL => {}
+                Ok(false) => return self.skip_to_the_end(&behind),
                 Err(KafkaError::PartitionEOF(partition)) => _ = behind.remove(&partition),
-                Err(cause) if is_denial(cause.rdkafka_error_code()) => {
-                    return Err(self.failure(&cause));
-                }
-                // One broker of several can be down.
-                Err(_) => {}
+                Err(cause) => match self.failure(&cause) {
+                    refusal if refusal.name() == ErrorName::CredentialRefused => {
+                        return Err(refusal);
+                    }
+                    // One broker of several can be down.
+                    _ => {}
+                },
             }
         }
         Ok(())
+    }
+
+    /// For partitions that give nothing although they have more, as on a broker that cannot fetch from
+    /// inside a batch. Going live makes up for all that is passed over.
+    fn skip_to_the_end(&self, behind: &HashSet<i32>) -> Result<()> {
+        let skip = |&partition: &i32| {
+            let (_, end) =
+                self.consumer.fetch_watermarks(&self.topic, partition, CONTACT_PATIENCE)?;
+            self.consumer.seek(&self.topic, partition, Offset::Offset(end), CONTACT_PATIENCE)
+        };
+        behind.iter().try_for_each(skip).map_err(|cause| self.failure(&cause))
     }
 
     /// Ends with the listener, or fails when records may have been missed.

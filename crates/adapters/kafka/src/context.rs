@@ -1,6 +1,9 @@
 //! What librdkafka tells of its connections, and the first contact with a broker.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::atomic::{AtomicBool, Ordering},
+    time::{Duration, Instant},
+};
 
 use parking_lot::Mutex;
 use rdkafka::{
@@ -20,9 +23,10 @@ const FIRST_LOOK: Duration = Duration::from_millis(250);
 #[derive(Default)]
 pub(crate) struct Context {
     trouble: Mutex<Option<Error>>,
+    pub(crate) has_failed_a_delivery: AtomicBool,
 }
 
-pub(crate) fn is_denial(code: Option<Code>) -> bool {
+fn is_denial(code: Option<Code>) -> bool {
     use Code::*;
     matches!(
         code,
@@ -59,7 +63,18 @@ impl ClientContext for Context {
 
     fn error(&self, error: KafkaError, reason: &str) {
         let (code, mut trouble) = (error.rdkafka_error_code(), self.trouble.lock());
-        let is_vaguer = code == Some(Code::AllBrokersDown) && trouble.is_some();
+        // A connection that drops in the middle of signing in has refused nothing.
+        let has_dropped = ["transport failure", "Timed out", "Disconnected"]
+            .iter()
+            .any(|words| reason.contains(words));
+        let code = if code == Some(Code::Authentication) && has_dropped {
+            Some(Code::BrokerTransportFailure)
+        } else {
+            code
+        };
+        let is_vaguer = trouble.as_ref().is_some_and(|known| {
+            code == Some(Code::AllBrokersDown) || known.name() == ErrorName::CredentialRefused
+        });
         if !is_vaguer && code != Some(Code::PartitionEOF) && code.is_some() {
             *trouble = Some(named(code, reason));
         }
@@ -72,6 +87,7 @@ impl ProducerContext for Context {
     type DeliveryOpaque = Box<DeliveryReport>;
 
     fn delivery(&self, result: &DeliveryResult<'_>, report: Box<DeliveryReport>) {
+        self.has_failed_a_delivery.fetch_or(result.is_err(), Ordering::Relaxed);
         let trouble = self.take_trouble();
         report(result.as_ref().map(drop).map_err(|(cause, _)| {
             let code = cause.rdkafka_error_code();

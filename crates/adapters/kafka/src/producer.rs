@@ -52,10 +52,14 @@ impl Sender {
         Self { settings, connected: PerProcess::new() }
     }
 
-    /// An idempotent producer gives up for good where it cannot keep its promise, as when a broker lost its log.
+    /// After a failure an idempotent producer must agree a new epoch with the broker, and not every
+    /// broker can. A new producer needs none, and at worst repeats a notice.
     fn connected(&self) -> Result<Arc<Connected>> {
-        let is_usable =
-            |connected: &Connected| connected.outbox.producer.client().fatal_error().is_none();
+        let is_usable = |connected: &Connected| {
+            let client = connected.outbox.producer.client();
+            client.fatal_error().is_none()
+                && !client.context().has_failed_a_delivery.load(Ordering::Relaxed)
+        };
         self.connected.get_if(is_usable, || Connected::start(&self.settings))
     }
 }

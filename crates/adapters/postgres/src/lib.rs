@@ -1,11 +1,10 @@
 //! Opens a connection, with TLS as libpq understands `sslmode` and `sslrootcert`.
 
-mod tls;
-
 use std::{error::Error as _, io, path::Path, time::Duration};
 
 use percent_encoding::percent_decode_str;
 use tenter_core::{Error, ErrorName, Result};
+use tenter_egress::tls;
 use tokio_postgres::{Client, Config, config::SslMode};
 use tokio_postgres_rustls::MakeRustlsConnect;
 

@@ -15,9 +15,9 @@ pub use memory::Memory;
 pub use s3::S3;
 use tenter_core::{ErrorName, Result, keys::MAX_KEY_BYTES, text::excerpt};
 
-/// The folders that a directory keeps beside its objects.
+/// What backends keep beside their objects.
 fn is_private(name: &str) -> bool {
-    matches!(name, directory::SCRATCH_FOLDER | locks::LOCK_FOLDER)
+    matches!(name, directory::SCRATCH_FOLDER | locks::LOCK_FOLDER | s3::PROBE_KEY)
 }
 
 /// Every backend takes the same keys, so that a store can be copied from one to another.

@@ -79,7 +79,9 @@ impl Bucket {
     }
 
     pub(super) fn request(&self, method: Method, key: &str, query: &str) -> Result<Request> {
-        check_key(key)?;
+        if key != super::PROBE_KEY {
+            check_key(key)?;
+        }
         Ok(Request::new(method, format!("/{}{}{query}", self.prefix, escape_path(key))))
     }
 

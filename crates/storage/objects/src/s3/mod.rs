@@ -32,7 +32,7 @@ const MAX_NAME_BYTES: usize = 255;
 /// A longer read is split, since one connection is slower than the network.
 const RANGE_BYTES: u64 = 8 << 20;
 
-const PROBE_KEY: &str = "@store/probe";
+pub(crate) const PROBE_KEY: &str = ".probe";
 
 #[derive(Clone)]
 pub struct S3 {

@@ -1,4 +1,9 @@
-use std::{path::Path, sync::Arc};
+//! TLS settings for clients that keep their own connections.
+
+use std::{
+    path::Path,
+    sync::{Arc, OnceLock},
+};
 
 use rustls::{
     ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
@@ -8,7 +13,13 @@ use rustls::{
 };
 use tenter_core::{ErrorName, Result};
 
-pub(crate) fn settings(ca_file: Option<&Path>, verifies: bool) -> Result<ClientConfig> {
+/// It trusts the system's certificates, which are read once.
+pub fn of_the_system() -> Result<ClientConfig> {
+    static SETTINGS: OnceLock<Result<ClientConfig>> = OnceLock::new();
+    SETTINGS.get_or_init(|| settings(None, true)).clone()
+}
+
+pub fn settings(ca_file: Option<&Path>, verifies: bool) -> Result<ClientConfig> {
     #[expect(
         deprecated,
         reason = "it has no post-quantum key exchange, but the HTTP client links it already"
@@ -35,7 +46,7 @@ pub(crate) fn settings(ca_file: Option<&Path>, verifies: bool) -> Result<ClientC
     Ok(builder.with_root_certificates(roots).with_no_client_auth())
 }
 
-/// `prefer` and `require` encrypt, and do not ask who is at the other end.
+/// Postgres's `prefer` and `require` encrypt, and do not ask who is at the other end.
 #[derive(Debug)]
 struct AnyServer(Arc<CryptoProvider>);
 
