@@ -72,7 +72,7 @@ def kill_at_each_step(project, killer, expected, batches):
     """Kills a copy of the project's run at its first sync, another at its second, and so on."""
     progress = set()
     for step in itertools.count(1):
-        copy = Project(shutil.copytree(project.path, f"{project.path}-{step}"))
+        copy = Project(shutil.copytree(project.path, Path(f"{project.path}-{step}")))
         environment = os.environ | {"LD_PRELOAD": str(killer), "KILL_AT_SYNC": str(step)}
         command = ["tenter", "run", "--once"]
         ran = subprocess.run(command, cwd=copy.path, env=environment, capture_output=True)

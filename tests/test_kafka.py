@@ -81,6 +81,21 @@ def test_a_subscriber_arrives_once_at_what_was_published_during_an_outage(tmp_pa
     assert seen["subscriber"].events["kafka.recovering"].retriable
 
 
+def test_a_notice_of_another_store_on_the_topic_is_not_believed(tmp_path, bucket, broker):
+    declared = f"store.notices = {broker.notices()}\nstore.url = 's3://{bucket}/"
+    ours, theirs = (
+        tenter.open(Project(tmp_path / name, f"{declared}{name}'").path)
+        for name in ("ours", "theirs")
+    )
+    ours.publish("t", numbered(1))
+    cuts = ours.watch("t", timeout="90s")
+    next(cuts)
+    for n in range(3):
+        theirs.publish("t", numbered(n))
+    second = ours.publish("t", numbered(2))
+    assert next(cuts).revision("t") == second
+
+
 def test_a_graph_registers_its_own_transport(broker):
     config, topic = tenter.make_memory_fabric_config(), broker.new_topic()
     settings = {"bootstrap.servers": broker.address, "enable.idempotence": True, "linger.ms": 1}

@@ -4,11 +4,14 @@ import json
 import os
 import re
 import socket
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pyarrow as pa
 import pytest
+from clients import serving
 from conftest import Project
+from processes import wait_for
 from proxies import S3Proxy, round_trips, tls_proxy, until_accepted
 from servers import S3_KEYS, aws, certify, free_port
 
@@ -62,6 +65,22 @@ def test_polling_follows_a_bucket_with_no_broker(project):
     assert next(cuts).revision("raw") == first
     second = tenter.open(project.path).publish("raw", ROWS)
     assert next(cuts).revision("raw") == second
+
+
+def test_a_watch_waits_out_an_outage_and_a_server_says_that_it_is_not_ready(project, proxy, caplog):
+    also_declare(project, "store.notices.poll = '50ms'\n")
+    store = tenter.open(project.path)
+    store.publish("t", ROWS)
+    cuts = store.watch("t", timeout="90s")
+    next(cuts)
+    with serving(project) as server, ThreadPoolExecutor() as threads:
+        proxy.fault = lambda _: 503
+        waiting = threads.submit(next, cuts)
+        wait_for(lambda: server.call("/health", None).status == 503 and caplog.records)
+        proxy.fault = lambda _: None
+        store.publish("t", ROWS)
+        assert waiting.result().revision("t").revision == 2
+        assert server.call("/health", None).status == 200
 
 
 def test_a_warm_writers_commit_is_accepted_in_three_round_trips(store, proxy):

@@ -106,9 +106,12 @@ def test_copies_that_have_diverged_are_refused_and_left_alone(source, tmp_path):
     for store in (ours, ours, theirs):
         store.land("tickets", TICKETS)
     ours.publish("new", TICKETS)
+    ours.revoke_token(guest := source.mint())
     for direction in ("push", "pull"):
         assert "HistoryDiverged]: tickets " in source.fails("sync", direction, "../copy")
     assert theirs.datasets() == ["tickets", "totals"]
+    assert "TokenInvalid" in other.fails("ls", "--token", guest)
+    assert "InvalidArgument" in source.fails("sync", "push", ".tenter/store/inside", code=2)
 
     stranger = Project(tmp_path / "stranger")
     assert "HistoryDiverged" in source.fails("sync", "push", stranger.path / ".tenter/store")
@@ -126,11 +129,13 @@ def test_a_stale_copy_brings_back_no_token_and_no_policy(source, tmp_path):
     assert "HistoryDiverged" in replica.fails("sync", "push", "--token", admin)
 
 
-def test_damage_is_not_copied(source, tmp_path):
-    [part] = source.path.glob(".tenter/store/totals/data/*.parquet")
+def test_damage_is_not_copied_and_holds_back_only_what_depends_on_it(source, tmp_path):
+    tenter.open(source.path).publish("unrelated", TICKETS)
+    part = sorted(source.path.glob(".tenter/store/tickets/data/*.parquet"))[6]
     part.write_bytes(part.read_bytes()[::-1])
     assert "StoreCorrupt" in source.fails("sync", "push", "../copy")
-    assert not (tmp_path / "copy/totals/revision").exists()
+    slots = [slot.parts[-3] for slot in tmp_path.glob("copy/*/revision/*")]
+    assert sorted(slots) == ["tickets"] * 6 + ["unrelated"]
 
 
 def test_a_replica_keeps_following(source, tmp_path):

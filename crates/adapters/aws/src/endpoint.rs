@@ -18,9 +18,10 @@ use crate::{AwsCredential, is_plain_name, profile::Profile, refusal_code, variab
 
 const CONNECT_PATIENCE: Duration = Duration::from_secs(3);
 
-/// For a server that has never answered, so that a wrong address stops a start within seconds.
+/// For a server that has not answered yet, or not since it was given up on. A wrong address then stops
+/// a start within seconds, and an outage does not cost each request the full wait.
 const FIRST_PATIENCE: Duration = Duration::from_secs(5);
-const SILENCE_PATIENCE: Duration = Duration::from_secs(20);
+const SILENCE_PATIENCE: Duration = Duration::from_secs(10);
 
 /// With this, a large request on a slow line is not taken for silence.
 const SLOWEST_BYTES_PER_SECOND: u64 = 64 << 10;
@@ -137,6 +138,10 @@ impl Endpoint {
 
     pub fn has_answered(&self) -> bool {
         self.has_answered.load(Ordering::Relaxed)
+    }
+
+    pub fn give_up(&self) {
+        self.has_answered.store(false, Ordering::Relaxed);
     }
 
     fn connection(&self, idle: &Idle) -> Result<reqwest::Client> {

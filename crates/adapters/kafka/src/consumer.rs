@@ -19,7 +19,7 @@ use rdkafka::{
     Message, Offset, TopicPartitionList,
     consumer::{BaseConsumer, CommitMode, Consumer},
     error::KafkaError,
-    message::BorrowedMessage,
+    message::{BorrowedMessage, Headers},
 };
 use tenter_core::{
     Error, ErrorName, Event, Result, Revision, codec,
@@ -28,7 +28,7 @@ use tenter_core::{
 
 use crate::{
     context::{CONTACT_PATIENCE, Context, named, partitions},
-    settings::{Settings, refused},
+    settings::{STORE_HEADER, Settings, refused},
 };
 
 const POLL: Duration = Duration::from_millis(50);
@@ -64,6 +64,7 @@ pub(crate) fn listen(settings: &Settings, inbox: Arc<Inbox>) -> Result<Box<dyn L
     let worker = Worker {
         consumer,
         topic: settings.topic.clone(),
+        store: settings.store.clone(),
         inbox,
         is_done: Arc::clone(&is_done),
         next: HashMap::new(),
@@ -82,6 +83,7 @@ pub(crate) fn listen(settings: &Settings, inbox: Arc<Inbox>) -> Result<Box<dyn L
 struct Worker {
     consumer: BaseConsumer<Context>,
     topic: String,
+    store: Option<String>,
     inbox: Arc<Inbox>,
     is_done: Arc<AtomicBool>,
     /// The offset that each partition should give next.
@@ -198,7 +200,7 @@ impl Worker {
         {
             self.inbox.may_have_missed();
         }
-        match decode(&record) {
+        match decode(&record, self.store.as_deref()) {
             Ok(revision) => {
                 // An old record may even be of a store that has since been restored from a backup.
                 if is_live {
@@ -231,7 +233,14 @@ impl Worker {
     }
 }
 
-fn decode(record: &BorrowedMessage<'_>) -> Result<Arc<Revision>> {
+fn decode(record: &BorrowedMessage<'_>, store: Option<&str>) -> Result<Arc<Revision>> {
+    let named = record
+        .headers()
+        .and_then(|headers| headers.iter().find(|header| header.key == STORE_HEADER)?.value);
+    if named.is_some() && named != store.map(str::as_bytes) {
+        return Err(ErrorName::InputMalformed
+            .with("a notice is of another store; give each store its own topic"));
+    }
     let revision: Revision = codec::decode(record.payload().unwrap_or_default())?;
     if record.key() != Some(revision.data_id.as_str().as_bytes()) {
         return Err(ErrorName::InputMalformed.with("a notice disagrees with its key"));

@@ -118,7 +118,8 @@ pub(crate) fn partitions(
                 Some((Some(Code::UnknownTopicOrPartition), _)) => {
                     let error =
                         ErrorName::NotifierAbsent.with(format!("Kafka has no topic {topic}"));
-                    return Err(error.with_hint("create it; docs/operations.md says how"));
+                    return Err(error
+                        .with_hint("create it with your broker's own tools, or correct `topic`"));
                 }
                 found => {
                     let code = found.and_then(|(code, _)| code);

@@ -26,8 +26,9 @@ pub struct Kafka {
 
 impl Kafka {
     /// Refuses unsafe and unknown settings. Nothing is connected, and no secret read, before the first use.
-    pub fn new(declared: &NoticeSettings, secrets: Secrets) -> Result<Self> {
-        let sender = Arc::new(Sender::new(Settings::new(declared, secrets)?));
+    /// `store` is its URL, if it has one that is the same on every machine.
+    pub fn new(declared: &NoticeSettings, secrets: Secrets, store: Option<String>) -> Result<Self> {
+        let sender = Arc::new(Sender::new(Settings::new(declared, secrets, store)?));
         Ok(Self { backlog: Backlog::new(&sender), sender })
     }
 }

@@ -13,6 +13,7 @@ use std::{
 use parking_lot::Mutex;
 use rdkafka::{
     error::RDKafkaErrorCode,
+    message::{Header, OwnedHeaders},
     producer::{BaseProducer, BaseRecord, Producer as _},
 };
 use tenter_core::{
@@ -22,7 +23,7 @@ use tenter_core::{
 
 use crate::{
     context::{Context, named, partitions},
-    settings::{Settings, refused},
+    settings::{STORE_HEADER, Settings, refused},
 };
 
 /// Reports are served as they come. This is how soon the worker sees that none is due any more.
@@ -41,7 +42,7 @@ struct Connected {
 
 struct Outbox {
     producer: BaseProducer<Context>,
-    topic: String,
+    settings: Settings,
     /// What librdkafka's own queue has no room for yet. Each dataset has one notice under way, which bounds it.
     waiting: Mutex<VecDeque<(Arc<Revision>, DeliveryReport)>>,
     is_closed: AtomicBool,
@@ -70,9 +71,9 @@ impl Connected {
             .for_producer()?
             .create_with_context(Context::default())
             .map_err(|cause| refused(&cause))?;
-        let (topic, waiting, is_closed) =
-            (settings.topic.clone(), Mutex::default(), AtomicBool::new(false));
-        let outbox = Arc::new(Outbox { producer, topic, waiting, is_closed });
+        let (settings, waiting, is_closed) =
+            (settings.clone(), Mutex::default(), AtomicBool::new(false));
+        let outbox = Arc::new(Outbox { producer, settings, waiting, is_closed });
         let theirs = Arc::clone(&outbox);
         let worker =
             thread::Builder::new().name("tenter-kafka".to_owned()).spawn(move || theirs.serve());
@@ -119,10 +120,17 @@ impl Outbox {
                 }
             };
             let (record, was_busy) = (
-                BaseRecord::with_opaque_to(&self.topic, Box::new(report)),
+                BaseRecord::with_opaque_to(&self.settings.topic, Box::new(report)),
                 self.producer.in_flight_count() > 0,
             );
-            let sent = self.producer.send(record.key(revision.data_id.as_str()).payload(&body));
+            let mut record = record.key(revision.data_id.as_str()).payload(&body);
+            let store = self
+                .settings
+                .store
+                .as_ref()
+                .map(|store| Header { key: STORE_HEADER, value: Some(store) });
+            record.headers = store.map(|store| OwnedHeaders::new().insert(store));
+            let sent = self.producer.send(record);
             let Err((cause, report)) =
                 sent.map_err(|(cause, record)| (cause, record.delivery_opaque))
             else {

@@ -43,16 +43,24 @@ const DEFAULTS: [(&str, &str); 8] = [
 const OWN: [(&str, &str); 3] =
     [("bootstrap.servers", "kafka"), ("metadata.broker.list", "kafka"), ("group.id", "identity")];
 
+pub(crate) const STORE_HEADER: &str = "tenter-store";
+
 #[derive(Clone)]
 pub(crate) struct Settings {
     pub(crate) topic: String,
+    /// Goes with each record, so that one from another store on the same topic is not believed.
+    pub(crate) store: Option<String>,
     identity: String,
     values: BTreeMap<String, Setting>,
     secrets: Secrets,
 }
 
 impl Settings {
-    pub(crate) fn new(declared: &NoticeSettings, secrets: Secrets) -> Result<Self> {
+    pub(crate) fn new(
+        declared: &NoticeSettings,
+        secrets: Secrets,
+        store: Option<String>,
+    ) -> Result<Self> {
         let invalid = |why: String| {
             Err(ErrorName::DeclarationInvalid
                 .with(why)
@@ -78,7 +86,7 @@ impl Settings {
         values.extend(
             declared.kafka.clone().map(|brokers| ("bootstrap.servers".to_owned(), brokers)),
         );
-        let settings = Self { topic, identity: identity.to_owned(), values, secrets };
+        let settings = Self { topic, store, identity: identity.to_owned(), values, secrets };
         settings.config(false)?.create_native_config().map_err(|cause| refused(&cause))?;
         Ok(settings)
     }

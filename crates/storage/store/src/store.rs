@@ -130,6 +130,10 @@ impl Store {
             .ok_or_else(|| self.absent(ISSUERS_OBJECT))
     }
 
+    pub fn check_readable(&self) -> Result<()> {
+        self.verifier().map(drop)
+    }
+
     pub fn admit(&self, token: &str) -> Result<Admission> {
         self.verifier()?.admit(token, self.env.clock.now())
     }

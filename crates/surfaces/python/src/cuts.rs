@@ -109,6 +109,8 @@ impl Watch {
             loop {
                 let left = patience.saturating_sub(started.elapsed());
                 let delivery = self.live.lock().next_within(left.min(SIGNAL_POLL))?;
+                let notes = self.live.lock().take_notes();
+                notes.iter().for_each(|note| drop(Python::attach(|py| crate::warn(py, note))));
                 match delivery
                     .map(|delivery| worth_giving(&self.store, delivery, self.partial))
                     .transpose()?

@@ -17,10 +17,19 @@ use tenter_core::codec;
 
 use crate::errors::Raise;
 
+/// The system's gives large buffers back at once, and then pays for each of their pages again.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn json(document: &impl Serialize) -> PyResult<String> {
     serde_json::to_string(document)
         .map_err(|cause| ErrorName::Internal.with(cause.to_string()))
         .raise()
+}
+
+fn warn(py: Python<'_>, line: &str) -> PyResult<()> {
+    let log = py.import("logging")?.call_method1("getLogger", ("tenter",))?;
+    log.call_method1("warning", ("%s", line)).map(drop)
 }
 
 /// Checks a revision document by the store's own rules, and gives it in its stored spelling.

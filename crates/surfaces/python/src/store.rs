@@ -49,14 +49,11 @@ fn land_options((run_id, delete): Run, stop: &tenter::Stop) -> LandOptions {
 
 fn committed(py: Python<'_>, commit: &tenter::Commit) -> PyResult<String> {
     if let Some(error) = &commit.undelivered {
-        let warning = (
-            "%s is committed, and its notice is not delivered: %s",
-            commit.revision.data_id.as_str(),
-            error.message(),
-        );
-        py.import("logging")?
-            .call_method1("getLogger", ("tenter",))?
-            .call_method1("warning", warning)?;
+        let id = &commit.revision.data_id;
+        crate::warn(
+            py,
+            &format!("{id} is committed, and its notice is not delivered: {}", error.message()),
+        )?;
     }
     json(&commit.revision)
 }

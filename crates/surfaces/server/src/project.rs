@@ -3,7 +3,7 @@
 use std::fs;
 
 use parking_lot::Mutex;
-use tenter::Store;
+use tenter::{ErrorKind, Store};
 
 use crate::service::Log;
 
@@ -15,7 +15,9 @@ pub(crate) struct Project {
 
 impl Project {
     pub(crate) fn new(store: Store, log: Log) -> Self {
-        Self { seen: Mutex::new((store, None)), log }
+        let project = Self { seen: Mutex::new((store, None)), log };
+        project.current();
+        project
     }
 
     /// Opening it again is what applies an edited policy.
@@ -30,6 +32,8 @@ impl Project {
             *declaration = Some(text);
             match tenter::open(directory) {
                 Ok(reopened) => *store = reopened,
+                // It may open next time, and an edited policy must not be forgotten.
+                Err(error) if error.name().kind() == ErrorKind::Transient => *declaration = None,
                 Err(error) => {
                     (self.log)(&format!("the last sound tenter.toml stays in force: {error}"))
                 }

@@ -18,6 +18,9 @@ use crate::{Cut, Store, cut::absent_forests, now, system::System};
 /// How often a watch with no news checks its token and the policies.
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 
+/// For a caller who never takes them.
+const MAX_NOTES: usize = 100;
+
 /// News for a reader: the first answer, a root with a new version, or a forest that gained or lost
 /// its cut.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -111,39 +114,83 @@ pub struct Watch {
     feed: Arc<Feed>,
     woken: mpsc::Receiver<()>,
     looked: Instant,
+    /// It waits for the token to be checked.
+    undelivered: Option<Result<Update>>,
+    notes: Vec<String>,
+    last_noted: String,
     /// The versions last delivered, and how each forest stood.
     versions: BTreeMap<DataId, u64>,
     standing: Option<Vec<(Vec<DataId>, ErrorName)>>,
 }
 
 impl Watch {
-    /// The next news, or `None` if there is none within `patience`. It fails once the token does.
+    /// The next news, or `None` if there is none within `patience`. It waits out an outage of the
+    /// store or the broker, and fails once the token does.
     pub fn next_within(&mut self, patience: Duration) -> Result<Option<Delivery>> {
         let started = Instant::now();
         loop {
-            let notices = self.feed.take();
-            if let Some(fatal) = notices.events.0.values().find(|event| event.fatal) {
-                return Err(ErrorName::NoticeUndelivered.with(&fatal.message));
-            }
-            let update = self.live.advance(&notices).transpose();
-            if update.is_some() || self.looked.elapsed() >= LOOK_EVERY {
-                self.looked = Instant::now();
-                let Some(veil) = self.viewer.look()? else {
-                    self.versions.retain(|id, _| self.viewer.shown.contains(id));
-                    self.live = live(&self.viewer, &self.feed, self.versions.clone());
-                    continue;
-                };
-                let delivery =
-                    update.map(|update| self.viewer.delivery(&veil, now(), update)).transpose()?;
-                if let Some(news) = delivery.and_then(|delivery| self.only_news(delivery)) {
-                    return Ok(Some(news));
+            match self.step() {
+                Err(error) if error.name() == ErrorName::StoreUnavailable => {
+                    self.note("store", error.to_string())
                 }
+                Ok(None) => {}
+                news => return news,
             }
             let left = patience.saturating_sub(started.elapsed());
             if left.is_zero() {
                 return Ok(None);
             }
             let _ = self.woken.recv_timeout(left.min(LOOK_EVERY));
+        }
+    }
+
+    /// What has gone wrong, or come right, since the last call. The same trouble is told once.
+    pub fn take_notes(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.notes)
+    }
+
+    fn note(&mut self, kind: &str, note: String) {
+        if self.last_noted != kind && self.notes.len() < MAX_NOTES {
+            kind.clone_into(&mut self.last_noted);
+            self.notes.push(note);
+        }
+    }
+
+    fn step(&mut self) -> Result<Option<Delivery>> {
+        loop {
+            if self.undelivered.is_none() {
+                let notices = self.feed.take();
+                for (kind, event) in &notices.events.0 {
+                    if event.fatal {
+                        return Err(ErrorName::NoticeUndelivered.with(&event.message));
+                    }
+                    self.note(kind, format!("{kind}: {}", event.message));
+                }
+                self.undelivered = self.live.advance(&notices).transpose();
+            }
+            if self.undelivered.is_none() && self.looked.elapsed() < LOOK_EVERY {
+                return Ok(None);
+            }
+            let is_outage = |update: &mut Result<Update>| {
+                update.as_ref().is_err_and(|error| error.name() == ErrorName::StoreUnavailable)
+            };
+            if self.undelivered.take_if(is_outage).is_some() {
+                return Err(ErrorName::StoreUnavailable.with("the store did not answer"));
+            }
+            let looked = self.viewer.look();
+            self.looked = Instant::now();
+            let (veil, update) = (looked?, self.undelivered.take());
+            let Some(veil) = veil else {
+                self.versions.retain(|id, _| self.viewer.shown.contains(id));
+                self.live = live(&self.viewer, &self.feed, self.versions.clone());
+                continue;
+            };
+            let delivery =
+                update.map(|update| self.viewer.delivery(&veil, now(), update)).transpose()?;
+            if delivery.is_some() {
+                self.last_noted.clear();
+            }
+            return Ok(delivery.and_then(|delivery| self.only_news(delivery)));
         }
     }
 
@@ -208,6 +255,18 @@ impl Store {
             wake.try_send(()).unwrap_or(())
         })?);
         let (live, looked) = (live(&viewer, &feed, BTreeMap::new()), Instant::now());
-        Ok(Watch { viewer, live, feed, woken, looked, versions: BTreeMap::new(), standing: None })
+        let (undelivered, notes, last_noted, versions, standing) = Default::default();
+        Ok(Watch {
+            viewer,
+            live,
+            feed,
+            woken,
+            looked,
+            undelivered,
+            notes,
+            last_noted,
+            versions,
+            standing,
+        })
     }
 }

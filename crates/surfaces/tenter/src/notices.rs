@@ -10,17 +10,17 @@ use tenter_core::{
 use tenter_egress::Secrets;
 use tenter_notices::{FileWatch, Polled, Unheard};
 
-use crate::Store;
+use crate::{Store, location::Location};
 
-/// `root` is the store's directory, if it is one.
 pub(crate) fn notifier(
     declared: &NoticeSettings,
     secrets: Secrets,
     store: SharedHistory,
-    root: Option<PathBuf>,
+    location: &Location,
 ) -> Result<Arc<dyn Notifier>> {
-    let broker = declared.kafka.as_ref().map(|_| kafka(declared, secrets)).transpose()?;
-    Ok(match (declared.poll, broker, root) {
+    let broker =
+        declared.kafka.as_ref().map(|_| kafka(declared, secrets, &location.name())).transpose()?;
+    Ok(match (declared.poll, broker, location.root()) {
         (Some(interval), beside, _) => Arc::new(Polled { store, interval, beside }),
         (None, Some(broker), _) => broker,
         (None, None, Some(root)) => Arc::new(FileWatch { root, store }),
@@ -29,12 +29,16 @@ pub(crate) fn notifier(
 }
 
 #[cfg(feature = "kafka")]
-fn kafka(declared: &NoticeSettings, secrets: Secrets) -> Result<Arc<dyn Notifier>> {
-    Ok(Arc::new(tenter_kafka::Kafka::new(declared, secrets)?))
+fn kafka(declared: &NoticeSettings, secrets: Secrets, location: &str) -> Result<Arc<dyn Notifier>> {
+    Ok(Arc::new(tenter_kafka::Kafka::new(
+        declared,
+        secrets,
+        location.starts_with("s3://").then(|| location.to_owned()),
+    )?))
 }
 
 #[cfg(not(feature = "kafka"))]
-fn kafka(_: &NoticeSettings, _: Secrets) -> Result<Arc<dyn Notifier>> {
+fn kafka(_: &NoticeSettings, _: Secrets, _: &str) -> Result<Arc<dyn Notifier>> {
     Err(ErrorName::CapabilityUnwired
         .with("this build has no Kafka client")
         .with_hint("build with the `kafka` feature"))
@@ -67,7 +71,7 @@ impl Store {
         })?);
         let secrets =
             Secrets { directory: self.directory().map(PathBuf::from).unwrap_or_default() };
-        Ok(Self { notifier: kafka(&declared, secrets)?, ..self.clone() })
+        Ok(Self { notifier: kafka(&declared, secrets, &self.location)?, ..self.clone() })
     }
 
     /// Fails unless the broker and the catalog's server, where there are any, answer and let us in.

@@ -212,7 +212,7 @@ impl Project {
                 &self.declared.store.notices,
                 secrets,
                 versions.clone(),
-                self.location.root(),
+                &self.location,
             )?,
             location: self.location.name(),
             server_catalog: self.location.server_catalog,

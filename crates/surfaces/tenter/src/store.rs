@@ -89,6 +89,11 @@ impl Store {
     }
 
     #[doc(hidden)]
+    pub fn check_readable(&self) -> Result<()> {
+        self.versions.check_readable()
+    }
+
+    #[doc(hidden)]
     pub fn serve_settings(&self) -> &ServeSettings {
         &self.declared.serve
     }

@@ -1,8 +1,11 @@
 //! Copies between a project's store and another place.
 
-use std::{path::Path, sync::Arc};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
-use tenter_core::{ErrorName, Result, declaration::Declaration};
+use tenter_core::{Error, ErrorName, Result, declaration::Declaration};
 use tenter_egress::Secrets;
 use tenter_layout::Stop;
 use tenter_store::{Store, Synced};
@@ -50,16 +53,25 @@ fn sync(path: &Path, options: &SyncOptions, pulls: bool) -> Result<Synced> {
     if settings.s3 == Default::default() {
         settings.s3 = declared.store.s3.clone();
     }
-    let other = Location::new(&settings, &directory, &declared)?;
-    if own.name() == other.name() && settings.s3 == declared.store.s3 {
+    let of_the_other = |error: Error| match error.name() {
+        ErrorName::StoreAbsent | ErrorName::DeclarationInvalid | ErrorName::CapabilityUnwired => {
+            error.with_hint("check the other copy's URL, and its `frames` and `s3` under [sync]")
+        }
+        _ => error,
+    };
+    let other = Location::new(&settings, &directory, &declared).map_err(of_the_other)?;
+    let [ours, theirs] = [&own, &other].map(|location| PathBuf::from(location.name()));
+    if (ours.starts_with(&theirs) || theirs.starts_with(&ours)) && settings.s3 == declared.store.s3
+    {
         return Err(ErrorName::InvalidArgument
-            .with("that is the project's own store")
+            .with("that is the project's own store, or is inside or around it")
             .with_hint("name another place"));
     }
     let (from, to, notices) =
         if pulls { (other, own, &declared.store.notices) } else { (own, other, &settings.notices) };
 
-    let source = Store::open(from.env)?;
+    let source =
+        Store::open(from.env).map_err(|error| if pulls { of_the_other(error) } else { error })?;
     let token = options.token.clone().map_or_else(|| owner_token(&directory), Ok);
     let admission =
         token.and_then(|token| source.admit(&token)).map_err(|error| match error.name() {
@@ -69,7 +81,7 @@ fn sync(path: &Path, options: &SyncOptions, pulls: bool) -> Result<Synced> {
             _ => error,
         })?;
     let copy = Arc::new(source.replica_at(&admission, to.env.clone(), pulls)?);
-    let notifier = notifier(notices, Secrets { directory }, copy.clone(), to.root())?;
+    let notifier = notifier(notices, Secrets { directory }, copy.clone(), &to)?;
     let mut synced = source.sync_to(&admission, &copy, &options.stop)?;
     synced.undelivered = synced
         .datasets

@@ -61,7 +61,7 @@ impl Cluster {
                 .collect(),
             poll: None,
         };
-        Arc::new(Kafka::new(&declared, Secrets { directory: ".".into() }).unwrap())
+        Arc::new(Kafka::new(&declared, Secrets { directory: ".".into() }, None).unwrap())
     }
 
     /// The topic's first `count` records, each partition's in order, with their partitions.

@@ -25,8 +25,8 @@ const MAX_ATTEMPTS: u32 = 8;
 /// Doubled each time, and cut by up to a half at random, so the pauses add up to about five seconds.
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 
-/// No attempt starts later than this after the first. The shorter is for a server that has never answered.
-const PATIENCE: Duration = Duration::from_secs(45);
+/// No attempt starts later than this after the first. The shorter is for a server that is not answering.
+const PATIENCE: Duration = Duration::from_secs(15);
 const FIRST_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Each write carries a random mark, by which it is recognised after its reply was lost.
@@ -124,7 +124,9 @@ impl Bucket {
     fn insist(&self, key: &str, request: &Request, expected: &[u16]) -> Result<(Reply, bool)> {
         let (started, mut is_in_doubt, mut attempt) = (Instant::now(), false, 0);
         loop {
-            let failure = match self.endpoint.send(request, &*self.credentials.get()?)? {
+            let outcome = self.endpoint.send(request, &*self.credentials.get()?)?;
+            let is_silent = outcome.is_err();
+            let failure = match outcome {
                 Err(lost) => {
                     is_in_doubt |= lost.may_have_arrived;
                     format!("{}: {}", self.endpoint.url, lost.reason)
@@ -153,7 +155,12 @@ impl Bucket {
             };
             attempt += 1;
             let patience = if self.endpoint.has_answered() { PATIENCE } else { FIRST_PATIENCE };
-            if attempt == MAX_ATTEMPTS || started.elapsed() > patience {
+            if attempt == MAX_ATTEMPTS
+                || (attempt > 1 || !self.endpoint.has_answered()) && started.elapsed() > patience
+            {
+                if is_silent {
+                    self.endpoint.give_up();
+                }
                 return Err(self.unavailable(key, &failure));
             }
             let mut random = [0];

@@ -42,9 +42,14 @@ impl<'a> DataCopier<'a> {
     }
 
     pub(super) fn copy(&mut self, versions: Vec<&Revision>) -> Result<()> {
-        if self.settled.len() > MAX_REMEMBERED {
+        let copied = self.copy_unsettled(versions);
+        if copied.is_err() || self.settled.len() > MAX_REMEMBERED {
             self.settled.clear();
         }
+        copied
+    }
+
+    fn copy_unsettled(&mut self, versions: Vec<&Revision>) -> Result<()> {
         let (mut parts, mut attached) = (Vec::new(), Vec::new());
         for body in self.each(versions.clone(), |revision| body_of(&self.from, revision))? {
             let mut has = |file: &Attached| {

@@ -100,11 +100,11 @@ impl Store {
         Ok([read(&self.issuers.key)?, read(&self.policies.key)?])
     }
 
-    /// Copies all that `copy` lacks, which [`Store::replica_at`] gave. If they have diverged, it copies nothing.
+    /// Copies all that `copy` lacks, which [`Store::replica_at`] gave. If they have diverged, it copies no revision.
     pub fn sync_to(&self, admission: &Admission, copy: &Self, stop: &Stop) -> Result<Synced> {
         self.check(admission)?;
         admission.require_admin("copying a store")?;
-        let (heads, ahead) = self.compare(copy)?;
+        let compared = self.compare(copy);
 
         // Read after the heads, so that a policy applied before a version was published binds that version.
         let [issuers, policies] = self.access_documents()?;
@@ -117,13 +117,15 @@ impl Store {
         let newer_issuers =
             |theirs: Option<&[u8]>| newer(&issuers, theirs, "the keys and revocations");
         // A stale copy could otherwise write with a token that the destination has since revoked.
-        copy.issuers.rewrite(objects, |theirs| match newer_issuers(theirs)? {
-            None => copy.check(admission).map(|()| None),
-            Some(_) => Ok(None),
-        })?;
-        let access_changed =
-            copy.policies.rewrite(objects, |theirs| newer(&policies, theirs, "the policies"))?
-                | copy.issuers.rewrite(objects, newer_issuers)?;
+        let theirs = objects.get_tagged(&copy.issuers.key)?;
+        if !matches!(newer_issuers(theirs.as_ref().map(|(body, _)| &body[..])), Ok(Some(_))) {
+            copy.check(admission)?;
+        }
+        // Whatever else has diverged, a replica that is still serving must hear of these.
+        let new_policies =
+            copy.policies.rewrite(objects, |theirs| newer(&policies, theirs, "the policies"));
+        let access_changed = copy.issuers.rewrite(objects, newer_issuers)? | new_policies?;
+        let (heads, ahead) = compared?;
         Ok(Synced {
             datasets: Copier::new(self, copy, heads, stop).run()?,
             ahead,

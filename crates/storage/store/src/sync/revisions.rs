@@ -24,6 +24,8 @@ struct Dataset<'a> {
     ready: VecDeque<(Arc<Revision>, Bytes)>,
     data: DataCopier<'a>,
     copied: u64,
+    /// One after damage, so that the revisions before it are still copied.
+    wave: u64,
 }
 
 pub(super) struct Copier<'a> {
@@ -40,11 +42,19 @@ impl<'a> Copier<'a> {
     }
 
     pub(super) fn run(mut self) -> Result<Vec<Copied>> {
+        // Damage holds back its own dataset and what is made from it, and nothing else.
+        let mut damage = None;
         for (id, last) in
             Vec::from_iter(self.heads.iter().map(|(id, (ours, _))| (id.clone(), ours.revision)))
         {
             while self.dataset(&id)?.number() < last {
-                self.copy_next(&id)?;
+                match self.copy_next(&id) {
+                    Err(error) if error.name() == ErrorName::StoreCorrupt => {
+                        damage.get_or_insert(error);
+                        break;
+                    }
+                    copied => copied?,
+                }
             }
         }
         let mut copied = Vec::new();
@@ -54,7 +64,9 @@ impl<'a> Copier<'a> {
                 copied.push(Copied { head, revisions, bytes: data.bytes });
             }
         }
-        Ok(copied)
+        let hint =
+            "whatever does not depend on it has been copied; mend the source, and sync again";
+        damage.map_or(Ok(copied), |error| Err(error.with_hint(hint)))
     }
 
     fn dataset(&mut self, id: &DataId) -> Result<&mut Dataset<'a>> {
@@ -69,7 +81,14 @@ impl<'a> Copier<'a> {
             None => (0, self.copy.head(id)?),
         };
         let data = DataCopier::new(self.source.folder(id)?, self.copy.folder(id)?, self.stop);
-        Ok(vacant.insert(Dataset { last, head, ready: VecDeque::new(), data, copied: 0 }))
+        Ok(vacant.insert(Dataset {
+            last,
+            head,
+            ready: VecDeque::new(),
+            data,
+            copied: 0,
+            wave: WAVE,
+        }))
     }
 
     /// Copies the next revision of `id`, after whatever it needs. A chain can be long, so this keeps its own stack.
@@ -120,7 +139,7 @@ impl<'a> Copier<'a> {
                 let (body, _) = found.ok_or_else(|| log.gap(number))?;
                 Ok((log.decode(number, &body)?, body))
             };
-            let numbers = (first..=dataset.last.clamp(first, first + WAVE - 1)).collect();
+            let numbers = (first..=dataset.last.clamp(first, first + dataset.wave - 1)).collect();
             let wave = ask_all(log.objects, numbers, fetch)
                 .into_iter()
                 .collect::<Result<VecDeque<_>>>()?;
@@ -134,7 +153,13 @@ impl<'a> Copier<'a> {
                     versions.push(&**revision);
                 }
             }
-            dataset.data.copy(versions).map_err(|error| error.at(id))?;
+            match dataset.data.copy(versions) {
+                Err(error) if error.name() == ErrorName::StoreCorrupt && wave.len() > 1 => {
+                    dataset.wave = 1;
+                    return self.next_of(id);
+                }
+                copied => copied.map_err(|error| error.at(id))?,
+            }
             dataset.ready = wave;
         }
         Ok(Arc::clone(&dataset.ready[0].0))

@@ -23,6 +23,7 @@ impl Session<'_> {
                 self.print(&delivery, &mut told, true)?;
                 self.output.flush()?;
             }
+            watch.take_notes().iter().for_each(crate::terminal::note);
         }
         Ok(())
     }

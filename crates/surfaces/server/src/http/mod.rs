@@ -57,9 +57,19 @@ pub(crate) fn router(service: &Arc<Service>) -> Router {
             unrouted(StatusCode::METHOD_NOT_ALLOWED, "the route does not take this method")
         })
         .layer(middleware::from_fn_with_state(Arc::clone(service), caller::admit))
-        .route("/health", get(Json(json!({"status": "ready"}))))
+        .route("/health", get(health))
         .layer(middleware::from_fn_with_state(Arc::clone(service), finish))
         .with_state(Arc::clone(service))
+}
+
+/// Anyone may ask, so the answer says nothing of why.
+async fn health(State(service): Shared) -> Answer {
+    let unready = |_| ErrorName::StoreUnavailable.with("the store cannot be read");
+    crate::service::blocking(None, move |_| {
+        service.project.current().check_readable().map_err(unready)
+    })
+    .await?;
+    Ok(Json(json!({"status": "ready"})).into_response())
 }
 
 fn unrouted(status: StatusCode, message: &str) -> Response {

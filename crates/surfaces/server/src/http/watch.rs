@@ -34,7 +34,9 @@ pub(super) async fn watch(
     tokio::task::spawn_blocking(move || {
         let _turn = turn;
         while !sender.is_closed() {
-            match watch.next_within(LOOK_EVERY) {
+            let next = watch.next_within(LOOK_EVERY);
+            watch.take_notes().iter().for_each(|note| (service.log)(note));
+            match next {
                 Ok(None) => {}
                 Ok(Some(delivery)) => drop(sender.blocking_send(
                     Event::default().event("cut").data(json!(delivery).to_string()),

@@ -90,7 +90,13 @@ async fn receive(store: &Store, body: Body) -> Result<FileInput> {
 }
 
 /// The revision document, with the notes on reading the file.
-fn committed(FileCommit { commit, notes, .. }: FileCommit) -> Answer {
+fn committed(FileCommit { commit, mut notes, .. }: FileCommit) -> Answer {
+    // The reason would name the broker.
+    notes.extend(
+        commit
+            .undelivered
+            .map(|_| "the commit stands, and its notice is not delivered yet".to_owned()),
+    );
     let mut document = json!(commit.revision);
     (document["repeated"], document["notes"]) =
         (json!(commit.kind == CommitKind::Repeated), json!(notes));
