@@ -1,32 +1,52 @@
+"""Each benchmark runs in a process of its own, so that none inherits another's memory."""
+
+import importlib
+import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 
-from benches import cluster, land, large_csv, replay, serve
 from benches.measure import hardware
 
-BENCHMARKS: dict[str, Callable[[Path], bool]] = {
-    "land": land.run,
-    "large-csv": large_csv.run,
-    "replay": replay.run,
-    "serve": serve.load,
-    "policy": serve.policy,
-    "cluster": cluster.run,
+BENCHMARKS = {
+    "small": "stores.run_small",
+    "big": "stores.run_big",
+    "history": "growth.history",
+    "size": "growth.size",
+    "tpch": "tpch.run",
+    "again": "queries.again",
+    "command": "queries.command",
+    "resolve": "graphs.resolve",
+    "idle-service": "graphs.idle_service",
+    "replay": "replay.run",
+    "land": "land.run",
+    "large-csv": "large_csv.run",
+    "serve": "serve.load",
+    "policy": "serve.policy",
+    "cluster": "cluster.run",
 }
+
+
+def run_here(name: str) -> bool:
+    module, function = BENCHMARKS[name].split(".")
+    print(f"\n== {name} ({hardware()})", flush=True)
+    with tempfile.TemporaryDirectory(prefix="tenter-bench-") as scratch:
+        return bool(getattr(importlib.import_module(f"benches.{module}"), function)(Path(scratch)))
 
 
 def main(names: list[str]) -> int:
     if unknown := set(names) - set(BENCHMARKS):
         print(f"unknown: {', '.join(unknown)}; there are {', '.join(BENCHMARKS)}", file=sys.stderr)
         return 2
-    print(hardware())
-    met = True
-    for name in names or BENCHMARKS:
-        print(f"\n== {name}", flush=True)
-        with tempfile.TemporaryDirectory(prefix="tenter-bench-") as scratch:
-            met &= BENCHMARKS[name](Path(scratch))
-    return 0 if met else 1
+    if len(names) == 1:
+        return 0 if run_here(names[0]) else 1
+    missed = [
+        name
+        for name in names or BENCHMARKS
+        if subprocess.call([sys.executable, "-m", "benches", name])
+    ]
+    print(f"\nmissed or failed: {', '.join(missed)}" if missed else "\nevery target is met")
+    return 1 if missed else 0
 
 
 sys.exit(main(sys.argv[1:]))

@@ -1,12 +1,16 @@
-"""Time and peak memory of a whole process."""
+"""Time and peak memory, of a call or of a whole process."""
 
+import json
 import os
 import platform
+import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 MIB = 1 << 20
 
@@ -48,3 +52,26 @@ def verdict(target: str, is_met: bool) -> bool:
 def hardware() -> str:
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     return f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, {memory >> 30} GiB"
+
+
+def seconds(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def interleaved(rounds: int, *works: Callable[[], object]) -> list[float]:
+    """Each one's median time. They take turns, so that a slow moment costs them alike."""
+    times = [[seconds(work) for work in works] for _ in range(rounds)]
+    return [statistics.median(column) for column in zip(*times, strict=True)]
+
+
+def apart(module: str, *arguments: object) -> Any:
+    """What a module prints as JSON when it is run in a process of its own."""
+    ran = process(sys.executable, "-m", module, *map(str, arguments), cwd=Path.cwd())
+    return json.loads(ran.stdout.splitlines()[-1])
+
+
+def require(is_right: bool, what: str) -> None:
+    if not is_right:
+        raise RuntimeError(f"a wrong result: {what}")

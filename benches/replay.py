@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from benches.measure import MIB, process, verdict
+from benches.measure import MIB, apart, verdict
 
 SHORT, LONG = 2_000, 100_000
 ROUNDS = 5
@@ -66,8 +66,7 @@ def measure(name: str, revisions: int) -> dict[str, float]:
 def run(scratch: Path) -> bool:
     results = []
     for name, revisions in [("hgraph", SHORT), ("tenter", SHORT), ("tenter", LONG)]:
-        ran = process(sys.executable, "-m", __name__, name, str(revisions), cwd=Path.cwd())
-        result = json.loads(ran.stdout)
+        result = apart(__name__, name, revisions)
         results.append(result)
         rate, growth = result["rate"], result["growth"]
         print(f"{name}, {revisions:,} revisions: {rate:,.0f} ticks/s, grew {growth:.1f} MiB")

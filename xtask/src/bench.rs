@@ -8,7 +8,7 @@ use crate::{
 };
 
 pub(crate) fn run(names: &[String]) -> Outcome {
-    let python = Python::install()?;
+    let python = Python::for_benchmarks()?;
     shell::run(
         python
             .module_using("benches", &build(true)?)?

@@ -1,4 +1,4 @@
-//! The Python environment that holds the test tools, the peers and the real data.
+//! The Python environments that hold the test tools, the peers and the real data.
 
 use std::{
     env, fs,
@@ -11,8 +11,6 @@ use crate::{
     shell::{self, cache, output, run},
 };
 
-const REQUIREMENTS: &str = "tests/requirements.txt";
-
 /// One of the peers needs it.
 const IS_NEW_ENOUGH: &str = "import sys, venv, ensurepip; sys.exit(sys.version_info < (3, 12))";
 
@@ -21,16 +19,25 @@ pub(crate) struct Python {
 }
 
 impl Python {
+    pub(crate) fn for_tests() -> Outcome<Self> {
+        Self::install("venv", "tests/requirements.txt")
+    }
+
+    /// The peers are large, and some need older libraries than the tests do.
+    pub(crate) fn for_benchmarks() -> Outcome<Self> {
+        Self::install("bench-venv", "benches/requirements.txt")
+    }
+
     /// Makes the environment, unless it was last made from the same requirements.
-    pub(crate) fn install() -> Outcome<Self> {
-        let home = cache()?.join("venv");
+    fn install(name: &str, requirements: &str) -> Outcome<Self> {
+        let home = cache()?.join(name);
         let (python, stamp) = (Self { bin: home.join("bin") }, home.join("requirements.txt"));
-        let wanted = fs::read(REQUIREMENTS)?;
+        let wanted = fs::read(requirements)?;
         if !is_usable(&python.bin.join("python")) {
             run(Command::new(interpreter()?).args(["-m", "venv", "--clear"]).arg(&home))?;
         }
         if !fs::read(&stamp).is_ok_and(|installed| installed == wanted) {
-            run(python.module("pip").args(["install", "--quiet", "--requirement", REQUIREMENTS]))?;
+            run(python.module("pip").args(["install", "--quiet", "--requirement", requirements]))?;
             fs::write(stamp, wanted)?;
         }
         Ok(python)

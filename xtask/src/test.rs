@@ -38,13 +38,13 @@ fn clippy(selection: &str) -> Outcome {
 /// These start the servers, so they also run the Rust tests that need one.
 fn test_python(_: &Path, left_out: &mut Vec<String>) -> Outcome {
     let (mut pytest, servers) =
-        (Python::install()?.module_using("pytest", &build(false)?)?, servers::install()?);
+        (Python::for_tests()?.module_using("pytest", &build(false)?)?, servers::install()?);
     left_out.extend(servers.absent);
     shell::run(pytest.env("TENTER_TEST_SERVERS", servers.path))
 }
 
 fn lint_python() -> Outcome {
-    let python = Python::install()?;
+    let python = Python::for_tests()?;
     shell::run(python.module("ruff").arg("check"))?;
     shell::run(python.module("ruff").args(["format", "--check"]))?;
     shell::run(&mut python.module("mypy"))
