@@ -25,6 +25,8 @@ pub trait Entropy: Send + Sync {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Persistence {
     Durable,
+    /// It must, once [`Objects::settle`] has returned. Until then nothing may name it.
+    Staged,
     /// It can be rebuilt from other objects, so a backend need not wait for the disk.
     Derived,
 }
@@ -59,8 +61,15 @@ pub trait Objects: Send + Sync + Debug {
     /// Writes only if the key is free. Of racing writers, exactly one succeeds.
     fn create(&self, key: &str, body: &[u8], persistence: Persistence) -> Result<Written>;
 
-    /// [`Objects::create`] for a durable object that is too large to hold in memory.
-    fn upload(&self, key: &str) -> Result<Box<dyn Upload>>;
+    /// [`Objects::create`] for an object that is too large to hold in memory.
+    fn upload(&self, key: &str, persistence: Persistence) -> Result<Box<dyn Upload>>;
+
+    /// Makes staged objects durable. Waiting for several at once is quicker than for each.
+    ///
+    /// After a failure they are lost: a disk may report it only once.
+    fn settle(&self, _keys: &[String]) -> Result<()> {
+        Ok(())
+    }
 
     /// Replaces the object only if it is still in the state that `expected` names.
     fn swap(

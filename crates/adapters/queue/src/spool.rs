@@ -72,7 +72,7 @@ impl Queue for Spool {
     ) -> Result<String> {
         let id = format!("{:019}-{}", self.clock.now().micros(), self.entropy.name()?);
         let sink = BodySink {
-            upload: self.objects.upload(&body_key(&id))?,
+            upload: self.objects.upload(&body_key(&id), Persistence::Durable)?,
             bytes: 0,
             crc32: crc32fast::Hasher::new(),
         };

@@ -4,10 +4,11 @@
 //! threads in it. The jobs are large, so starting a thread is cheap beside them.
 
 use std::{
+    collections::VecDeque,
     num::NonZero,
     panic::resume_unwind,
     sync::{Mutex, OnceLock},
-    thread,
+    thread::{self, ScopedJoinHandle},
 };
 
 use tenter_core::ports::Objects;
@@ -23,17 +24,12 @@ pub fn workers() -> usize {
         .get_or_init(|| thread::available_parallelism().map_or(1, NonZero::get).min(MAX_WORKERS))
 }
 
-/// Applies `job` to every item on all cores, and gives the results in order.
-pub fn map<T: Send, R: Send>(items: Vec<T>, job: impl Fn(T) -> R + Sync) -> Vec<R> {
-    map_on(workers(), items, job)
-}
-
 /// How many requests to have in flight at once.
 pub fn requests(objects: &dyn Objects) -> usize {
     if objects.is_distant() { DISTANT_REQUESTS } else { 1 }
 }
 
-/// [`map`] for jobs that wait on `objects`. Near ones are done in turn, on this thread.
+/// [`map_on`] for jobs that wait on `objects`. Near ones are done in turn, on this thread.
 pub fn ask_all<T: Send, R: Send>(
     objects: &dyn Objects,
     items: Vec<T>,
@@ -51,6 +47,7 @@ pub fn ask_both<A: Send, B>(
     if objects.is_distant() { join(first, second) } else { (first(), second()) }
 }
 
+/// Applies `job` to every item on up to `threads` threads, and gives the results in order.
 pub fn map_on<T: Send, R: Send>(
     threads: usize,
     items: Vec<T>,
@@ -67,7 +64,7 @@ pub fn map_on<T: Send, R: Send>(
         let threads: Vec<_> = (0..helpers).map(|_| scope.spawn(work)).collect();
         let mut results = work();
         for thread in threads {
-            results.extend(thread.join().unwrap_or_else(|panic| resume_unwind(panic)));
+            results.extend(outcome(thread));
         }
         results
     });
@@ -76,15 +73,43 @@ pub fn map_on<T: Send, R: Send>(
 }
 
 /// Runs `aside` on another thread while `here` runs on this one.
-pub fn join<A: Send, B>(aside: impl FnOnce() -> A + Send, here: impl FnOnce() -> B) -> (A, B) {
+fn join<A: Send, B>(aside: impl FnOnce() -> A + Send, here: impl FnOnce() -> B) -> (A, B) {
     thread::scope(|scope| {
         let thread = scope.spawn(aside);
         let ours = here();
-        (thread.join().unwrap_or_else(|panic| resume_unwind(panic)), ours)
+        (outcome(thread), ours)
     })
 }
 
-/// [`map`] over a stream, `wave` items at a time, so that little is held at once.
+/// Takes items from `next` up to the one that it calls the last, works on up to `depth` of them aside,
+/// and gives each result to `then` in order. Only `job` leaves this thread, and the last item does not.
+pub fn pipeline<T: Send, R: Send, E>(
+    depth: usize,
+    mut next: impl FnMut() -> Result<(bool, T), E>,
+    job: impl Fn(T) -> R + Sync,
+    mut then: impl FnMut(R) -> Result<(), E>,
+) -> Result<(), E> {
+    thread::scope(|scope| {
+        let (mut running, job) = (VecDeque::new(), &job);
+        loop {
+            let (is_last, item) = next()?;
+            if is_last {
+                let last = job(item);
+                return running.into_iter().map(outcome).chain([last]).try_for_each(then);
+            }
+            let oldest =
+                if running.len() < depth { None } else { running.pop_front().map(outcome) };
+            running.push_back(scope.spawn(move || job(item)));
+            oldest.map_or(Ok(()), &mut then)?;
+        }
+    })
+}
+
+fn outcome<R>(thread: ScopedJoinHandle<'_, R>) -> R {
+    thread.join().unwrap_or_else(|panic| resume_unwind(panic))
+}
+
+/// [`map_on`] over a stream, `wave` items at a time, so that little is held at once.
 pub fn map_stream<T: Send, R: Send>(
     mut items: impl Iterator<Item = T>,
     wave: usize,

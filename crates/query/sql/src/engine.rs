@@ -30,6 +30,7 @@ use crate::{
     memory,
     query::{parse_tokens, reading_part},
     scan::VersionTable,
+    semi_joins,
     spelling::respell,
     using,
 };
@@ -51,9 +52,15 @@ impl Table {
         }
     }
 
-    fn provider(self, with_injected: bool) -> Result<Arc<dyn TableProvider>, DataFusionError> {
+    fn provider(
+        self,
+        with_injected: bool,
+        may_be_joined: bool,
+    ) -> Result<Arc<dyn TableProvider>, DataFusionError> {
         Ok(match self {
-            Self::Stored(version) => Arc::new(VersionTable::new(version, with_injected)),
+            Self::Stored(version) => {
+                Arc::new(VersionTable::new(version, with_injected, may_be_joined))
+            }
             Self::InMemory(schema, batches) => Arc::new(MemTable::try_new(schema, vec![batches])?),
         })
     }
@@ -125,7 +132,9 @@ impl Engine {
             |table: &Table| matches!(table, Table::Stored(version) if version.landing().is_some());
         let landed = tables.iter().filter(|(_, table)| with_injected && is_landed(table));
         let landed = Landed(landed.map(|(id, _)| id.clone()).collect());
-        let provider = |(id, table): (DataId, Table)| Ok((id, table.provider(with_injected)?));
+        let may_be_joined = tables.len() > 1;
+        let provider =
+            |(id, table): (DataId, Table)| Ok((id, table.provider(with_injected, may_be_joined)?));
         let tables: Result<BTreeMap<_, _>, _> = tables.into_iter().map(provider).collect();
         let tables = tables.map_err(errors::while_planning)?;
         let respelled = respell(query, tables.values().map(|table| table.schema()))?;
@@ -173,7 +182,8 @@ impl Engine {
         }
         let builder =
             SessionStateBuilder::new().with_config(config).with_runtime_env(runtime.build_arc()?);
-        let mut state = builder.with_default_features().build();
+        let mut state =
+            builder.with_default_features().with_optimizer_rules(semi_joins::rules()).build();
         state.mark_start_execution();
         state.execution_props_mut().query_execution_start_time =
             chrono::DateTime::from_timestamp_micros(now.micros());

@@ -1,24 +1,16 @@
-//! A stored version as a table. DataFusion's Parquet scan prunes and projects, and gets its bytes
-//! from the checksummed read path.
+//! A stored version as a table. DataFusion's Parquet scan prunes and projects.
 
-use std::{
-    collections::HashMap,
-    ops::{Range, RangeInclusive},
-    sync::Arc,
-};
+use std::{ops::RangeInclusive, sync::Arc};
 
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
-use bytes::Bytes;
 use datafusion::{
     catalog::{Session, TableProvider},
-    common::{Statistics, exec_datafusion_err, project_schema, stats::Precision},
+    common::{Statistics, project_schema, stats::Precision},
     datasource::{
         TableType,
         listing::PartitionedFile,
-        physical_plan::{
-            FileGroup, FileScanConfigBuilder, ParquetFileReaderFactory, ParquetSource,
-        },
+        physical_plan::{FileGroup, FileScanConfigBuilder, ParquetSource},
         source::DataSourceExec,
     },
     error::{DataFusionError, Result},
@@ -26,22 +18,16 @@ use datafusion::{
     logical_expr::{Expr, TableProviderFilterPushDown as Pushdown, utils::conjunction},
     physical_plan::{
         ExecutionPlan,
-        metrics::ExecutionPlanMetricsSet,
         stream::RecordBatchReceiverStream,
         streaming::{PartitionStream, StreamingTableExec},
     },
-};
-use futures::{FutureExt, future::BoxFuture};
-use parquet::{
-    arrow::{arrow_reader::ArrowReaderOptions, async_reader::AsyncFileReader},
-    errors::ParquetError,
-    file::metadata::ParquetMetaData,
 };
 use tenter_core::declaration::PartFormat;
 use tenter_layout::{Part, Scan, Stop, StoredVersion, landed::COMMIT_SEQ};
 
 use crate::{
     injected,
+    parts::{Parts, column_estimates},
     sieve::{Condition, is_leakproof},
 };
 
@@ -51,13 +37,14 @@ const BATCHES_AHEAD: usize = 4;
 pub(crate) struct VersionTable {
     version: StoredVersion,
     schema: SchemaRef,
+    may_be_joined: bool,
 }
 
 impl VersionTable {
-    pub(crate) fn new(version: StoredVersion, with_injected: bool) -> Self {
+    pub(crate) fn new(version: StoredVersion, with_injected: bool, may_be_joined: bool) -> Self {
         let schema =
             if with_injected { version.full_schema() } else { Arc::clone(version.plain_schema()) };
-        Self { version, schema }
+        Self { version, schema, may_be_joined }
     }
 
     fn is_bare(&self, column: &str) -> bool {
@@ -148,10 +135,11 @@ impl TableProvider for VersionTable {
                 limit,
             )?));
         };
-        let named = |part: &Arc<Part>| (part.entry().name.clone(), Arc::clone(part));
+        let estimates =
+            if self.may_be_joined { column_estimates(&parts, &schema).await } else { None };
         let source = ParquetSource::new(Arc::clone(&schema))
             .with_table_parquet_options(session.default_table_options().parquet)
-            .with_parquet_file_reader_factory(Arc::new(Parts(parts.iter().map(named).collect())));
+            .with_parquet_file_reader_factory(Arc::new(Parts::new(&parts)));
         let files = parts
             .iter()
             .map(|part| PartitionedFile::new(part.entry().name.clone(), part.entry().bytes));
@@ -159,7 +147,7 @@ impl TableProvider for VersionTable {
         let statistics = Statistics {
             num_rows: Precision::Inexact(size.rows as usize),
             total_byte_size: Precision::Inexact(size.memory_bytes as usize),
-            ..Statistics::new_unknown(&schema)
+            column_statistics: estimates.unwrap_or_else(|| Statistics::unknown_column(&schema)),
         };
         // The URL is a formality: every read goes through `Parts`.
         let scan = FileScanConfigBuilder::new(ObjectStoreUrl::local_filesystem(), Arc::new(source))
@@ -193,60 +181,5 @@ impl PartitionStream for Streamed {
             Ok(())
         });
         builder.build()
-    }
-}
-
-#[derive(Debug)]
-struct Parts(HashMap<String, Arc<Part>>);
-
-impl ParquetFileReaderFactory for Parts {
-    fn create_reader(
-        &self,
-        _: usize,
-        file: PartitionedFile,
-        _: Option<usize>,
-        _: &ExecutionPlanMetricsSet,
-    ) -> Result<Box<dyn AsyncFileReader + Send>> {
-        let name = file.object_meta.location.as_ref();
-        let part =
-            self.0.get(name).ok_or_else(|| exec_datafusion_err!("no part is named {name}"))?;
-        Ok(Box::new(PartReader(part.reopened())))
-    }
-}
-
-struct PartReader(Arc<Part>);
-
-impl PartReader {
-    fn read<T: Send + 'static>(
-        &self,
-        read: impl FnOnce(&Part) -> tenter_core::Result<T> + Send + 'static,
-    ) -> BoxFuture<'static, Result<T, ParquetError>> {
-        let part = Arc::clone(&self.0);
-        let reading = tokio::task::spawn_blocking(move || read(&part));
-        async move {
-            let read = reading.await.map_err(|cause| ParquetError::External(Box::new(cause)))?;
-            read.map_err(|error| ParquetError::External(Box::new(error)))
-        }
-        .boxed()
-    }
-}
-
-impl AsyncFileReader for PartReader {
-    fn get_bytes(&mut self, range: Range<u64>) -> BoxFuture<'_, Result<Bytes, ParquetError>> {
-        self.read(|part| part.read(range))
-    }
-
-    fn get_byte_ranges(
-        &mut self,
-        ranges: Vec<Range<u64>>,
-    ) -> BoxFuture<'_, Result<Vec<Bytes>, ParquetError>> {
-        self.read(move |part| part.read_many(&ranges))
-    }
-
-    fn get_metadata<'a>(
-        &'a mut self,
-        _: Option<&'a ArrowReaderOptions>,
-    ) -> BoxFuture<'a, Result<Arc<ParquetMetaData>, ParquetError>> {
-        self.read(Part::parquet_metadata)
     }
 }

@@ -18,6 +18,8 @@ pub enum Operation {
     Create,
     /// One piece of an upload. Finishing the upload is a `Create`.
     Append,
+    /// Its key is all of its keys, with spaces between.
+    Settle,
     Swap,
     Delete,
 }
@@ -83,9 +85,13 @@ impl Objects for Intercepted {
         self.send(Operation::Create, key, || self.inner.create(key, body, persistence))
     }
 
-    fn upload(&self, key: &str) -> Result<Box<dyn Upload>> {
-        let inner = self.inner.upload(key)?;
+    fn upload(&self, key: &str, persistence: Persistence) -> Result<Box<dyn Upload>> {
+        let inner = self.inner.upload(key, persistence)?;
         Ok(Box::new(InterceptedUpload { objects: self.clone(), key: key.to_owned(), inner }))
+    }
+
+    fn settle(&self, keys: &[String]) -> Result<()> {
+        self.send(Operation::Settle, &keys.join(" "), || self.inner.settle(keys))
     }
 
     fn swap(

@@ -50,7 +50,7 @@ impl Objects for Memory {
         Ok(Written::Yes)
     }
 
-    fn upload(&self, key: &str) -> Result<Box<dyn Upload>> {
+    fn upload(&self, key: &str, _: Persistence) -> Result<Box<dyn Upload>> {
         check_key(key)?;
         Ok(Box::new(Buffered { objects: self.clone(), key: key.to_owned(), body: Vec::new() }))
     }

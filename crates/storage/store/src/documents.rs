@@ -16,7 +16,16 @@ pub(crate) fn read<D: Document>(objects: &dyn Objects, key: &str) -> Result<Opti
 /// A write can take effect and still report failure, so an object that holds our own bytes is a
 /// win. Treating it as a loss would make the caller write everything twice.
 pub(crate) fn claim(objects: &dyn Objects, key: &str, body: &[u8]) -> Result<bool> {
-    let create = || objects.create(key, body, Persistence::Durable);
+    claim_as(objects, key, body, Persistence::Durable)
+}
+
+pub(crate) fn claim_as(
+    objects: &dyn Objects,
+    key: &str,
+    body: &[u8],
+    persistence: Persistence,
+) -> Result<bool> {
+    let create = || objects.create(key, body, persistence);
     let written = create().or_else(|first| {
         // The first write may yet arrive, so its doubt outlasts a plain refusal of the second.
         create().map_err(

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tenter_core::{
     DataId, Error, ErrorKind, ErrorName, FORMAT_VERSION, Result, Revision, Timestamp, codec,
+    ports::Persistence,
 };
 use tenter_layout::{FrameWriter, Manifest, ManifestBody, Provenance};
 
@@ -62,7 +63,7 @@ impl<'a> Slot<'a> {
         let frames = &**self.store.frames();
         for _ in 0..MAX_VERSION_STEPS {
             let (key, body) = (self.log.keys.manifest(manifest.version), codec::encode(&manifest)?);
-            if documents::claim(frames, &key, &body)? {
+            if documents::claim_as(frames, &key, &body, Persistence::Staged)? {
                 return Ok(self.revision(
                     manifest.version,
                     Some(crc32fast::hash(&body)),
@@ -118,6 +119,10 @@ impl<'a> Slot<'a> {
         revision: Revision,
         written: &mut FrameWriter,
     ) -> Result<Arc<Revision>> {
+        let staged =
+            Vec::from_iter(written.staged().iter().cloned().chain(self.new_manifest(&revision)));
+        self.store.frames().settle(&staged).inspect_err(|_| self.withdraw(&revision, written))?;
+
         // 4. Create the slot. This is the commit, and all that it names is already durable.
         let key = self.log.keys.revision(revision.revision);
         match codec::encode(&revision)
@@ -153,9 +158,14 @@ impl<'a> Slot<'a> {
 
     /// Removes the attempt's data, once it is certain that no revision names it.
     pub(crate) fn withdraw(&self, revision: &Revision, written: &mut FrameWriter) {
-        if self.head().is_none_or(|head| head.output_version != revision.output_version) {
-            let _ = self.store.frames().delete(&self.log.keys.manifest(revision.output_version));
+        if let Some(key) = self.new_manifest(revision) {
+            let _ = self.store.frames().delete(&key);
         }
         written.delete();
+    }
+
+    fn new_manifest(&self, revision: &Revision) -> Option<String> {
+        let is_new = self.head().is_none_or(|head| head.output_version != revision.output_version);
+        is_new.then(|| self.log.keys.manifest(revision.output_version))
     }
 }

@@ -1,140 +1,70 @@
-//! Encodes row groups as one Parquet or Arrow IPC file.
+//! Encodes one row group in memory, apart from any file.
 
-use std::sync::Arc;
+use std::{io, sync::Arc};
 
 use arrow::{
-    array::{ArrayData, AsArray, make_array},
+    array::{ArrayData, AsArray, RecordBatch, make_array},
     compute::concat_batches,
     datatypes::{DataType, Float16Type, Float32Type, Float64Type, SchemaRef},
-    error::ArrowError,
-    ipc::{
-        CompressionType,
-        writer::{FileWriter, IpcWriteOptions},
-    },
 };
-use bytes::Bytes;
 use parquet::{
     arrow::{
-        ArrowWriter,
+        ArrowSchemaConverter,
         arrow_writer::{
             ArrowColumnChunk, ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves,
         },
     },
-    basic::{self, ZstdLevel},
     errors::ParquetError,
-    file::{properties::WriterProperties, writer::SerializedFileWriter},
+    file::writer::SerializedFileWriter,
 };
-use tenter_core::{
-    Result,
-    declaration::{Compression, PartFormat},
-};
+use tenter_core::{Result, declaration::PartFormat};
 
-use super::{PartSettings, encoding_failed, groups::Group, sink::PartSink};
-use crate::{PartEntry, landed::ROW_SEQ, parallel};
+use super::{PartSettings, encoding_failed, encodings, groups::Group};
+use crate::parallel;
 
 /// Below this, starting threads costs more than they save.
 const PARALLEL_BYTES: usize = 1 << 20;
 
-pub(super) struct PartEncoder {
-    schema: SchemaRef,
-    file: File,
-    rows: u64,
+pub(super) struct Encoded {
+    pub(super) columns: Columns,
+    pub(super) rows: usize,
+    pub(super) is_last: bool,
 }
 
-enum File {
-    Parquet(Box<SerializedFileWriter<PartSink>>, ArrowRowGroupWriterFactory),
-    Arrow(Box<FileWriter<PartSink>>),
+pub(super) enum Columns {
+    None,
+    Parquet(Vec<ArrowColumnChunk>),
+    Arrow(RecordBatch),
 }
 
-impl PartEncoder {
-    pub(super) fn new(sink: PartSink, schema: &SchemaRef, settings: PartSettings) -> Result<Self> {
-        let file = match settings.format {
-            PartFormat::Parquet => {
-                start_parquet(sink, schema, settings).map_err(encoding_failed)?
-            }
-            PartFormat::Arrow => start_arrow(sink, schema, settings).map_err(encoding_failed)?,
-        };
-        Ok(Self { schema: Arc::clone(schema), file, rows: 0 })
-    }
-
-    pub(super) fn write(&mut self, group: &Group) -> Result<()> {
-        self.rows += group.rows as u64;
-        match &mut self.file {
-            _ if group.rows == 0 => Ok(()),
-            File::Parquet(file, columns) => {
-                write_row_group(file, columns, &self.schema, group).map_err(encoding_failed)
-            }
-            File::Arrow(file) => concat_batches(&self.schema, &group.batches)
-                .and_then(|batch| file.write(&batch))
-                .map_err(encoding_failed),
+pub(super) fn encode(group: Group, schema: &SchemaRef, settings: PartSettings) -> Result<Encoded> {
+    let columns = match settings.format {
+        _ if group.rows == 0 => Columns::None,
+        PartFormat::Parquet => {
+            Columns::Parquet(chunks(&group, schema, settings).map_err(encoding_failed)?)
         }
-    }
-
-    pub(super) fn bytes(&self) -> u64 {
-        match &self.file {
-            File::Parquet(file, _) => file.bytes_written() as u64,
-            File::Arrow(file) => file.get_ref().bytes(),
+        PartFormat::Arrow => {
+            Columns::Arrow(concat_batches(schema, &group.batches).map_err(encoding_failed)?)
         }
-    }
-
-    pub(super) fn finish(self) -> Result<(PartEntry, Option<Bytes>)> {
-        let sink = match self.file {
-            File::Parquet(mut file, _) => {
-                // `into_inner` would turn a failed flush into text, and lose the error's name.
-                file.flush().map_err(encoding_failed)?;
-                file.into_inner().map_err(encoding_failed)?
-            }
-            File::Arrow(file) => file.into_inner().map_err(encoding_failed)?,
-        };
-        sink.finish(self.rows)
-    }
-}
-
-fn start_parquet(
-    sink: PartSink,
-    schema: &SchemaRef,
-    settings: PartSettings,
-) -> Result<File, ParquetError> {
-    let compression = match settings.compression {
-        Compression::Zstd => basic::Compression::ZSTD(ZstdLevel::default()),
-        Compression::Lz4 => basic::Compression::LZ4_RAW,
-        Compression::None => basic::Compression::UNCOMPRESSED,
     };
-    let mut properties = WriterProperties::builder().set_compression(compression);
-    if schema.field_with_name(ROW_SEQ).is_ok_and(|field| field.data_type() == &DataType::Int64) {
-        // It counts up, so its steps take almost no room, where a dictionary would take the most.
-        properties = properties
-            .set_column_dictionary_enabled(ROW_SEQ.into(), false)
-            .set_column_encoding(ROW_SEQ.into(), basic::Encoding::DELTA_BINARY_PACKED);
-    }
-    let writer = ArrowWriter::try_new(sink, Arc::clone(schema), Some(properties.build()))?;
-    let (file, columns) = writer.into_serialized_writer()?;
-    Ok(File::Parquet(Box::new(file), columns))
+    Ok(Encoded { columns, rows: group.rows, is_last: group.is_last })
 }
 
-fn start_arrow(
-    sink: PartSink,
+fn chunks(
+    group: &Group,
     schema: &SchemaRef,
     settings: PartSettings,
-) -> Result<File, ArrowError> {
-    let options = IpcWriteOptions::default().try_with_compression(match settings.compression {
-        Compression::Zstd => Some(CompressionType::ZSTD),
-        Compression::Lz4 => Some(CompressionType::LZ4_FRAME),
-        Compression::None => None,
-    })?;
-    Ok(File::Arrow(Box::new(FileWriter::try_new_with_options(sink, schema, options)?)))
-}
+) -> Result<Vec<ArrowColumnChunk>, ParquetError> {
+    let properties = Arc::new(encodings::properties(group, schema, settings.compression));
+    // Column writers take their properties from a file, and each group has its own.
+    let root = ArrowSchemaConverter::new().convert(schema)?.root_schema_ptr();
+    let file = SerializedFileWriter::new(io::sink(), root, properties)?;
+    let writers =
+        ArrowRowGroupWriterFactory::new(&file, Arc::clone(schema)).create_column_writers(0)?;
 
-fn write_row_group(
-    file: &mut SerializedFileWriter<PartSink>,
-    factory: &ArrowRowGroupWriterFactory,
-    schema: &SchemaRef,
-    group: &Group,
-) -> Result<(), ParquetError> {
     // A nested column has a writer for each of its leaves.
     let mut columns: Vec<(usize, Vec<ArrowColumnWriter>)> =
         (0..schema.fields().len()).map(|place| (place, Vec::new())).collect();
-    let writers = factory.create_column_writers(file.flushed_row_groups().len())?;
     for (leaf, writer) in writers.into_iter().enumerate() {
         columns[file.schema_descr().get_column_root_idx(leaf)].1.push(writer);
     }
@@ -149,16 +79,9 @@ fn write_row_group(
         };
         writers.into_iter().map(close).collect::<Result<Vec<_>, _>>()
     };
-    let encoded = if group.bytes < PARALLEL_BYTES {
-        columns.into_iter().map(encode).collect()
-    } else {
-        parallel::map(columns, encode)
-    };
-    let mut row_group = file.next_row_group()?;
-    for chunks in encoded {
-        chunks?.into_iter().try_for_each(|chunk| chunk.append_to_row_group(&mut row_group))?;
-    }
-    row_group.close().map(drop)
+    let threads = if group.bytes < PARALLEL_BYTES { 1 } else { parallel::workers() };
+    let encoded = parallel::map_on(threads, columns, encode).into_iter();
+    Ok(encoded.collect::<Result<Vec<_>, _>>()?.into_iter().flatten().collect())
 }
 
 fn holds_nan(data: &ArrayData) -> bool {

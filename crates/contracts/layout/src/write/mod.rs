@@ -1,6 +1,8 @@
-//! Turns a stream of rows into parts, holding at most two row groups at a time.
+//! Turns a stream of rows into parts, holding at most three row groups at a time.
 
 mod encoder;
+mod encodings;
+mod file;
 mod groups;
 mod sink;
 
@@ -18,9 +20,13 @@ use crate::{
     parallel,
     schema::plain_schema,
 };
-use encoder::PartEncoder;
-use groups::{Group, Groups};
+use encoder::Encoded;
+use file::PartFile;
+use groups::Groups;
 use sink::PartSink;
+
+/// While one waits for its slowest column, the other keeps the cores busy.
+const GROUPS_IN_FLIGHT: usize = 2;
 
 #[derive(Clone, Copy, Debug)]
 pub struct PartSettings {
@@ -60,7 +66,7 @@ pub struct FrameWriter {
 #[derive(Default)]
 struct Parts {
     closed: Vec<PartEntry>,
-    open: Option<PartEncoder>,
+    open: Option<PartFile>,
 }
 
 impl FrameWriter {
@@ -80,7 +86,7 @@ impl FrameWriter {
 
     fn create(&mut self, key: String, body: &[u8]) -> Result<()> {
         // The name is this attempt's alone, so a conflict is with our own write.
-        self.folder.objects.create(self.started.push_mut(key), body, Persistence::Durable).map(drop)
+        self.folder.objects.create(self.started.push_mut(key), body, Persistence::Staged).map(drop)
     }
 
     /// Stores the part that [`FrameWriter::stage`] has held back, if it has.
@@ -109,19 +115,18 @@ impl FrameWriter {
         let mut groups = Groups::new(rows, declared, &plain, self.settings)?;
         let mut parts = Parts::default();
         let mut memory_bytes = 0;
-        let mut group = groups.next_group()?;
-        loop {
-            memory_bytes += group.bytes as u64;
-            if group.is_last {
-                self.add(&mut parts, &plain, group)?;
-                break;
-            }
-            // The input stays on the caller's thread, where a Python source expects to be read.
-            let (added, next) =
-                parallel::join(|| self.add(&mut parts, &plain, group), || groups.next_group());
-            added?;
-            group = next?;
-        }
+        let settings = self.settings;
+        // The input stays on the caller's thread, where a Python source expects to be read.
+        parallel::pipeline(
+            GROUPS_IN_FLIGHT,
+            || {
+                let group = groups.next_group()?;
+                memory_bytes += group.bytes as u64;
+                Ok((group.is_last, group))
+            },
+            |group| encoder::encode(group, &plain, settings),
+            |encoded| self.add(&mut parts, &plain, encoded?),
+        )?;
         Ok(Contents {
             format: self.settings.format,
             rows: parts.closed.iter().map(|part| part.rows).sum(),
@@ -132,15 +137,16 @@ impl FrameWriter {
         })
     }
 
-    fn add(&mut self, parts: &mut Parts, plain: &SchemaRef, group: Group) -> Result<()> {
+    fn add(&mut self, parts: &mut Parts, plain: &SchemaRef, group: Encoded) -> Result<()> {
         let mut part = match parts.open.take() {
             Some(part) => part,
             // An empty table still gets one part, from which other tools learn its columns.
             None if group.rows == 0 && !parts.closed.is_empty() => return Ok(()),
             None => self.start_part(plain)?,
         };
-        part.write(&group)?;
-        if group.is_last || part.bytes() >= self.settings.part_bytes {
+        let is_last = group.is_last;
+        part.append(group)?;
+        if is_last || part.bytes() >= self.settings.part_bytes {
             let (entry, small) = part.finish()?;
             self.folder.held_back = small.and_then(|body| Some((self.started.pop()?, body)));
             parts.closed.push(entry);
@@ -150,7 +156,7 @@ impl FrameWriter {
         Ok(())
     }
 
-    fn start_part(&mut self, plain: &SchemaRef) -> Result<PartEncoder> {
+    fn start_part(&mut self, plain: &SchemaRef) -> Result<PartFile> {
         let extension = match self.settings.format {
             PartFormat::Parquet => "parquet",
             PartFormat::Arrow => "arrow",
@@ -158,7 +164,12 @@ impl FrameWriter {
         self.flush()?;
         let name = self.next_name(extension);
         self.started.push(self.folder.keys.data(&name));
-        PartEncoder::new(PartSink::new(&self.folder, name), plain, self.settings)
+        PartFile::new(PartSink::new(&self.folder, name), plain, self.settings)
+    }
+
+    /// The keys of what it has stored, none of which is durable until it is settled.
+    pub fn staged(&self) -> &[String] {
+        &self.started
     }
 
     /// Leaves the parts in place: a revision names them, or may.

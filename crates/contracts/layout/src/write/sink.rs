@@ -3,7 +3,7 @@ use std::{io, sync::Arc};
 use bytes::Bytes;
 use tenter_core::{
     ErrorName, Result,
-    ports::{Objects, Upload, Written},
+    ports::{Objects, Persistence, Upload, Written},
 };
 
 use crate::{PartEntry, landed::Folder};
@@ -33,7 +33,10 @@ impl PartSink {
     }
 
     fn send_block(&mut self) -> Result<()> {
-        let upload = self.upload.take().map_or_else(|| self.objects.upload(&self.key), Ok)?;
+        let upload = self
+            .upload
+            .take()
+            .map_or_else(|| self.objects.upload(&self.key, Persistence::Staged), Ok)?;
         self.upload.insert(upload).write(&self.block)?;
         self.crc32.push(crc32fast::hash(&self.block));
         self.block.clear();

@@ -92,8 +92,12 @@ impl Objects for Cached {
         self.inner.create(key, body, persistence)
     }
 
-    fn upload(&self, key: &str) -> Result<Box<dyn Upload>> {
-        self.inner.upload(key)
+    fn upload(&self, key: &str, persistence: Persistence) -> Result<Box<dyn Upload>> {
+        self.inner.upload(key, persistence)
+    }
+
+    fn settle(&self, keys: &[String]) -> Result<()> {
+        self.inner.settle(keys)
     }
 
     fn swap(

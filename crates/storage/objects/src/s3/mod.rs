@@ -121,7 +121,7 @@ impl Objects for S3 {
         self.put_new(key, Bytes::copy_from_slice(body))
     }
 
-    fn upload(&self, key: &str) -> Result<Box<dyn Upload>> {
+    fn upload(&self, key: &str, _: Persistence) -> Result<Box<dyn Upload>> {
         check_key(key).and_then(|()| self.prove_writable())?;
         Ok(Box::new(upload::Streamed::new(self.clone(), key)))
     }

@@ -4,7 +4,7 @@ use std::{sync::Barrier, thread};
 
 use tenter_core::ports::{
     Objects,
-    Persistence::{Derived, Durable},
+    Persistence::{Derived, Durable, Staged},
     Written,
 };
 
@@ -15,7 +15,8 @@ macro_rules! suite {
             use super::*;
             conformance::suite!(@cases ($(#[$mark])?) $make;
                 absent_objects_are_none, create_never_overwrites, ranges_are_clamped,
-                an_upload_appears_whole_or_not_at_all, swap_needs_the_current_tag,
+                an_upload_appears_whole_or_not_at_all, staged_objects_are_readable_and_settle,
+                swap_needs_the_current_tag,
                 listing_gives_direct_children_in_order, malformed_keys_are_refused,
                 one_of_racing_creates_wins, racing_swaps_lose_no_update,
                 creates_survive_deletes_beside_them);
@@ -81,7 +82,8 @@ pub(crate) fn ranges_are_clamped(objects: &dyn Objects) {
 }
 
 pub(crate) fn an_upload_appears_whole_or_not_at_all(objects: &dyn Objects) {
-    let [mut first, mut second, mut dropped] = ["d/k"; 3].map(|key| objects.upload(key).unwrap());
+    let [mut first, mut second, mut dropped] =
+        ["d/k"; 3].map(|key| objects.upload(key, Durable).unwrap());
     first.write(b"ab").unwrap();
     first.write(b"cd").unwrap();
     second.write(b"other").unwrap();
@@ -91,6 +93,18 @@ pub(crate) fn an_upload_appears_whole_or_not_at_all(objects: &dyn Objects) {
     assert_eq!(first.finish().unwrap(), Written::Yes);
     assert_eq!(second.finish().unwrap(), Written::Conflict);
     assert_eq!(objects.get("d/k").unwrap().unwrap(), "abcd");
+}
+
+pub(crate) fn staged_objects_are_readable_and_settle(objects: &dyn Objects) {
+    let keys = ["d/small", "e/large"].map(str::to_owned);
+    let mut upload = objects.upload(&keys[1], Staged).unwrap();
+    upload.write(b"1").unwrap();
+    assert_eq!(
+        [objects.create(&keys[0], b"1", Staged), upload.finish()],
+        [const { Ok(Written::Yes) }; 2]
+    );
+    assert!(keys.iter().all(|key| objects.get(key).unwrap().unwrap() == "1"));
+    objects.settle(&keys).unwrap();
 }
 
 pub(crate) fn swap_needs_the_current_tag(objects: &dyn Objects) {

@@ -29,6 +29,8 @@ fn a_directory_is_not_touched_by_reads_and_keeps_no_scratch_files() {
     for expected in [Written::Yes, Written::Conflict] {
         assert_eq!(objects.create("a/b", b"1", Persistence::Durable).unwrap(), expected);
     }
-    objects.upload("a/c").unwrap().write(b"abandoned").unwrap();
+    let (_, tag) = objects.get_tagged("a/b").unwrap().unwrap();
+    assert_eq!(objects.swap("a/b", &tag, b"2", Persistence::Derived).unwrap(), Written::Yes);
+    objects.upload("a/c", Persistence::Durable).unwrap().write(b"abandoned").unwrap();
     assert_eq!(folder.path().join("a b~/store/.tmp").read_dir().unwrap().count(), 0);
 }

@@ -48,7 +48,7 @@ fn a_large_object_goes_in_pieces_and_is_still_created_only_once() {
     let (objects, mut body) = (bucket().0, vec![0; (17 << 20) + 5]);
     fastrand::Rng::with_seed(1).fill(&mut body);
     for (bytes, outcome) in [(&body[..], Written::Yes), (&body[1..], Written::Conflict)] {
-        let mut upload = objects.upload("d/large").unwrap();
+        let mut upload = objects.upload("d/large", Persistence::Durable).unwrap();
         bytes.chunks(1_000_003).for_each(|piece| upload.write(piece).unwrap());
         assert_eq!(upload.finish().unwrap(), outcome);
     }

@@ -3,7 +3,10 @@
 
 use std::collections::HashSet;
 
-use tenter_core::{ErrorName, Result, Revision, ports::Objects};
+use tenter_core::{
+    ErrorName, Result, Revision,
+    ports::{Objects, Persistence},
+};
 use tenter_layout::{
     Body, Part, PartEntry, Stop,
     landed::{Attached, Folder},
@@ -90,7 +93,8 @@ impl<'a> DataCopier<'a> {
         if self.to.objects.size(&key)?.is_some() {
             return Part::new(&self.to, entry).check_present().map(|()| 0);
         }
-        let (part, mut upload) = (Part::new(&self.from, entry), self.to.objects.upload(&key)?);
+        let (part, mut upload) =
+            (Part::new(&self.from, entry), self.to.objects.upload(&key, Persistence::Durable)?);
         for start in (0..bytes).step_by(PIECE_BYTES as usize) {
             self.stop.check()?;
             upload.write(&part.read(start..bytes.min(start + PIECE_BYTES))?)?;

@@ -135,3 +135,47 @@ fn a_disk_that_fills_in_the_middle_of_a_large_part_is_named() {
         assert_eq!((error.name(), fixture.keys()), (ErrorName::DiskFull, before));
     }
 }
+
+#[test]
+fn all_that_a_commit_stores_is_settled_before_its_slot() {
+    let (fixture, requests) = Fixture::memory()
+        .with(|env| (env.parts.group_rows, env.parts.part_bytes) = (40_000, 1))
+        .recorded();
+    let mut rng = fastrand::Rng::with_seed(1);
+    fixture.publish("small", numbers([1])).unwrap();
+    fixture.publish("large", numbers((0..90_000).map(|_| rng.i64(..)))).unwrap();
+    (0..10).for_each(|n| drop(fixture.land("landed", numbers([n])).unwrap()));
+    fixture.retract("landed", 2).unwrap();
+
+    let (mut unsettled, mut slots) = (Vec::new(), 0);
+    for (what, key) in requests.lock().iter() {
+        match what {
+            Operation::Create if key.contains("/data/") && !key.ends_with(".commit_seq") => {
+                unsettled.push(key.clone())
+            }
+            Operation::Settle => {
+                unsettled.retain(|staged| !key.split(' ').any(|settled| settled == staged))
+            }
+            Operation::Create if key.contains("/revision/") => {
+                assert_eq!(unsettled, [""; 0], "before {key}");
+                slots += 1;
+            }
+            _ => {}
+        }
+    }
+    assert_eq!(slots, 13);
+}
+
+#[test]
+fn data_that_fails_to_settle_once_is_never_committed() {
+    let (fixture, tries) = (Fixture::memory(), AtomicUsize::new(0));
+    let before = fixture.keys();
+    let failing = fixture.intercepted(move |what, _| match what {
+        Operation::Settle if tries.fetch_add(1, Ordering::SeqCst) == 0 => {
+            Verdict::Fail(unavailable())
+        }
+        _ => Verdict::Pass,
+    });
+    let error = failing.publish("a", numbers([1])).unwrap_err();
+    assert_eq!((error.name(), fixture.keys()), (ErrorName::StoreUnavailable, before));
+}

@@ -178,11 +178,13 @@ fn a_long_stream_rolls_over_into_bounded_parts_and_keeps_its_order() {
                 (env.parts.group_rows, env.parts.part_bytes) = (1_000, 10_000);
                 env.parts.compression = compression;
             });
-            let batches = (0..30).map(|n| Ok(numbers(n * 700..(n + 1) * 700)));
+            let scattered = |n: i64| n * n * 2_654_435_761 % 1_000_000_007;
+            let batches =
+                (0..30).map(move |n| Ok(numbers((n * 700..(n + 1) * 700).map(scattered))));
             let name = format!("{:?}", fixture.env.parts.format);
             let revision =
                 fixture.publish(&name, Rows::new(numbers([]).schema(), batches)).unwrap();
-            assert_eq!(fixture.values(&revision), Vec::from_iter(0..21_000));
+            assert_eq!(fixture.values(&revision), Vec::from_iter((0..21_000).map(scattered)));
             let parts = fixture.open(&revision).unwrap().contents().unwrap().parts.clone();
             assert!(
                 parts.len() > 1 && parts.iter().all(|part| part.rows > 0 && part.bytes < 25_000)

@@ -2,6 +2,7 @@
 
 mod cost;
 mod damage;
+mod encodings;
 mod faults;
 mod fixture;
 mod landed_reads;

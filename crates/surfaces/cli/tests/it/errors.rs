@@ -68,7 +68,7 @@ fn bad_input_is_named_placed_and_leaves_the_store_as_it_was() {
 fn a_write_that_the_system_refuses_for_size_leaves_the_store_as_it_was() {
     let project = Project::new("");
     let rows: String =
-        (0..20_000u64).map(|n| format!("{}\n", n * 2_654_435_761 % 1_000_000_007)).collect();
+        (0..20_000u64).map(|n| format!("{}\n", n * n * 2_654_435_761 % 1_000_000_007)).collect();
     project.write("big.csv", &format!("n\n{rows}"));
     let before = project.stored();
     let limited = Command::new("sh")

@@ -259,3 +259,27 @@ fn a_diff_counts_repeats_and_says_which_columns_changed() {
     );
     assert_eq!(text(difference.rows).unwrap(), "removed,2,1,x;removed,1,3,y;added,1,3,z");
 }
+
+#[test]
+fn a_subquery_filters_its_table_before_the_join_and_changes_no_answer() {
+    let project = Project::new("");
+    project.publish("a", "k,x\n1,10\n2,20\n2,\n3,0\n");
+    project.publish("b", "k,y\n1,7\n2,8\n2,9\n4,9\n");
+    project.publish("c", "v,note\n20,p\n20,q\n,r\n9,s\n");
+    for (join, filter, expected, is_first) in [
+        ("join", "x in (select v from c)", "20,8;20,9", true),
+        ("join", "y in (select v from c)", "20,9;∅,9", true),
+        ("join", "200 / x in (select v from c)", "10,7", false),
+        ("right join", "y in (select v from c)", "20,9;∅,9;∅,9", false),
+        ("join", "exists (select 1 from c where v = x and v > y + 11)", "20,8", false),
+    ] {
+        let statement =
+            format!("select x, y from a {join} b on a.k = b.k where {filter} order by x, y");
+        assert_eq!(project.sql(&statement).unwrap(), expected, "{statement}");
+        let plan = project.sql(&format!("explain format indent {statement}")).unwrap();
+        let [semi, other] =
+            ["LeftSemi Join", if join == "join" { "Inner Join" } else { "Right Join" }]
+                .map(|node| plan.find(node).unwrap());
+        assert_eq!(semi > other, is_first, "{plan}");
+    }
+}

@@ -1,12 +1,15 @@
 //! Objects as files. `object_store` neither syncs nor updates conditionally on a local disk, so
 //! this uses the file system directly: create by hard link, swap under a lock.
 
+mod draft;
+mod system;
+
 use std::{
+    collections::BTreeSet,
     fs::{self, File},
-    io::{self, ErrorKind, Read, Seek, SeekFrom, Write},
+    io::{self, ErrorKind, Read, Seek, SeekFrom},
     ops::Range,
     path::{Path, PathBuf},
-    sync::atomic::{AtomicU64, Ordering},
 };
 
 use bytes::Bytes;
@@ -17,6 +20,7 @@ use tenter_core::{
 };
 
 use crate::{check_key, is_private};
+use draft::Draft;
 
 /// Where files are written before they get their names. It is on the same file system as them.
 pub(crate) const SCRATCH_FOLDER: &str = ".tmp";
@@ -49,23 +53,8 @@ impl Directory {
     }
 
     fn draft(&self, key: &str, persistence: Persistence) -> Result<Draft> {
-        static SERIAL: AtomicU64 = AtomicU64::new(0);
-        let target = self.path(key)?;
         let syncs = self.durability == Durability::Sync;
-        let scratch = self.root.join(SCRATCH_FOLDER);
-        loop {
-            let serial = SERIAL.fetch_add(1, Ordering::Relaxed);
-            let path = scratch.join(format!("{}-{serial}", std::process::id()));
-            match in_folder(&scratch, syncs, || File::create_new(&path)) {
-                Ok(file) => {
-                    let syncs_itself = syncs && persistence == Persistence::Durable;
-                    return Ok(Draft { file, path: Some(path), target, syncs, syncs_itself });
-                }
-                // Left by a dead process of the same id, or in use by one in another container.
-                Err(cause) if cause.kind() == ErrorKind::AlreadyExists => {}
-                Err(cause) => return Err(Error::from_io(&cause, target.display())),
-            }
-        }
+        Draft::new(&self.root.join(SCRATCH_FOLDER), self.path(key)?, syncs, persistence)
     }
 }
 
@@ -78,9 +67,9 @@ impl Objects for Directory {
         self.read(key, |path| {
             let mut file = File::open(path)?;
             let length = range.end.min(file.metadata()?.len()).saturating_sub(range.start);
-            let mut body = vec![0; length as usize];
+            let mut body = Vec::with_capacity(length as usize);
             file.seek(SeekFrom::Start(range.start))?;
-            file.read_exact(&mut body)?;
+            file.take(length).read_to_end(&mut body)?;
             Ok(body.into())
         })
     }
@@ -96,11 +85,25 @@ impl Objects for Directory {
     fn create(&self, key: &str, body: &[u8], persistence: Persistence) -> Result<Written> {
         let mut draft = self.draft(key, persistence)?;
         draft.write(body)?;
-        draft.link().map_err(|cause| draft.failed(&cause))
+        draft.link()
     }
 
-    fn upload(&self, key: &str) -> Result<Box<dyn Upload>> {
-        Ok(Box::new(self.draft(key, Persistence::Durable)?))
+    fn upload(&self, key: &str, persistence: Persistence) -> Result<Box<dyn Upload>> {
+        Ok(Box::new(self.draft(key, persistence)?))
+    }
+
+    fn settle(&self, keys: &[String]) -> Result<()> {
+        if self.durability != Durability::Sync {
+            return Ok(());
+        }
+        let sync = |path: &Path, how: fn(&File) -> io::Result<()>| {
+            let synced = File::open(path).and_then(|file| how(&file));
+            synced.map_err(|cause| Error::from_io(&cause, path.display()))
+        };
+        let files = keys.iter().map(|key| self.path(key)).collect::<Result<Vec<_>>>()?;
+        files.iter().try_for_each(|file| sync(file, File::sync_data))?;
+        let folders = BTreeSet::from_iter(files.iter().filter_map(|file| file.parent()));
+        folders.into_iter().try_for_each(|folder| sync(folder, File::sync_all))
     }
 
     fn swap(
@@ -112,7 +115,7 @@ impl Objects for Directory {
     ) -> Result<Written> {
         let mut draft = self.draft(key, persistence)?;
         draft.write(body)?;
-        draft.replace(expected).map_err(|cause| draft.failed(&cause))
+        draft.replace(expected)
     }
 
     fn list(&self, folder: &str) -> Result<Vec<String>> {
@@ -137,84 +140,6 @@ impl Objects for Directory {
 
     fn max_name_bytes(&self) -> usize {
         MAX_FILE_NAME_BYTES
-    }
-}
-
-/// A file that has not got its name yet.
-struct Draft {
-    file: File,
-    /// `None` once it has been renamed away.
-    path: Option<PathBuf>,
-    target: PathBuf,
-    /// New folders are synced even for a derived object, since durable ones may follow it in.
-    syncs: bool,
-    syncs_itself: bool,
-}
-
-impl Draft {
-    fn places(&self) -> io::Result<(&Path, &Path)> {
-        Ok(self.path.as_deref().zip(self.target.parent()).ok_or(ErrorKind::InvalidInput)?)
-    }
-
-    /// A hard link is atomic and fails if the name is taken, which a rename would not.
-    fn link(&self) -> io::Result<Written> {
-        let (path, folder) = self.places()?;
-        if self.syncs_itself {
-            self.file.sync_data()?;
-        }
-        let written = match in_folder(folder, self.syncs, || fs::hard_link(path, &self.target)) {
-            Ok(()) => Written::Yes,
-            Err(cause) if cause.kind() == ErrorKind::AlreadyExists => Written::Conflict,
-            Err(cause) => return Err(cause),
-        };
-        // After a conflict too: the file may be our own, from a try whose sync failed.
-        if self.syncs_itself {
-            File::open(folder)?.sync_all()?;
-        }
-        Ok(written)
-    }
-
-    /// The lock is on the folder, which outlives the file that the rename replaces.
-    fn replace(&mut self, expected: &Tag) -> io::Result<Written> {
-        let (path, folder) = self.places()?;
-        if self.syncs_itself {
-            self.file.sync_data()?;
-        }
-        let Some(folder) = absent_as_none(File::open(folder))? else {
-            return Ok(Written::Conflict);
-        };
-        folder.lock()?;
-        if absent_as_none(fs::read(&self.target))?.is_none_or(|body| body != expected.0) {
-            return Ok(Written::Conflict);
-        }
-        fs::rename(path, &self.target)?;
-        self.path = None;
-        if self.syncs_itself {
-            folder.sync_all()?;
-        }
-        Ok(Written::Yes)
-    }
-
-    fn failed(&self, cause: &io::Error) -> Error {
-        Error::from_io(cause, self.target.display())
-    }
-}
-
-impl Upload for Draft {
-    fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        self.file.write_all(bytes).map_err(|cause| self.failed(&cause))
-    }
-
-    fn finish(self: Box<Self>) -> Result<Written> {
-        self.link().map_err(|cause| self.failed(&cause))
-    }
-}
-
-impl Drop for Draft {
-    fn drop(&mut self) {
-        if let Some(path) = &self.path {
-            let _ = fs::remove_file(path);
-        }
     }
 }
 
