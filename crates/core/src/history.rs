@@ -79,8 +79,35 @@ pub fn revision_as_of(
         Some(head) if head.as_of > time => head,
         current => return Ok(current),
     };
-    let known = |number| Ok(history.revision(id, number)?.as_of <= time);
-    bisect(1..=head.revision - 1, known)?.map(|number| history.revision(id, number)).transpose()
+    if head.revision == 1 {
+        return Ok(None);
+    }
+    let (mut known, mut later) = (history.revision(id, 1)?, head);
+    if known.as_of > time {
+        return Ok(None);
+    }
+    // Guesses are kept so near the middle that, at worst, this takes one step more than bisection.
+    let mut reach = later.revision.checked_next_power_of_two().unwrap_or(u64::MAX);
+    while later.revision - known.revision > 1 {
+        let (low, high) = (known.revision, later.revision);
+        let number = guess(&known, &later, time)
+            .clamp(high.saturating_sub(reach), low.saturating_add(reach))
+            .clamp(low + 1, high - 1);
+        let probe = history.revision(id, number)?;
+        let end = if probe.as_of <= time { &mut known } else { &mut later };
+        *end = probe;
+        reach = reach.div_ceil(2);
+    }
+    Ok(Some(known))
+}
+
+/// Where `time` would fall if the revisions between these two came at an even pace. It leans
+/// towards the middle, so that the far end closes in as well.
+fn guess(known: &Revision, later: &Revision, time: Timestamp) -> u64 {
+    const LEAN: f64 = 1.0 / 32.0;
+    let share = time.since(known.as_of).div_duration_f64(later.as_of.since(known.as_of));
+    let share = share + (0.5 - share).clamp(-LEAN, LEAN);
+    known.revision + (share * (later.revision - known.revision) as f64).round() as u64
 }
 
 /// The newest revision at or below `head` whose version is at most `version`.

@@ -1,5 +1,6 @@
 #![allow(clippy::unwrap_used, clippy::panic)]
 
+mod as_of;
 mod codec;
 mod declaration;
 mod model;

@@ -1,25 +1,22 @@
 //! Encodes one row group in memory, apart from any file.
 
-use std::{io, sync::Arc};
+use std::sync::Arc;
 
 use arrow::{
-    array::{ArrayData, AsArray, RecordBatch, make_array},
+    array::RecordBatch,
     compute::concat_batches,
-    datatypes::{DataType, Float16Type, Float32Type, Float64Type, SchemaRef},
+    datatypes::{Schema, SchemaRef},
 };
 use parquet::{
-    arrow::{
-        ArrowSchemaConverter,
-        arrow_writer::{
-            ArrowColumnChunk, ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves,
-        },
-    },
+    arrow::{ArrowSchemaConverter, arrow_writer::ArrowColumnChunk},
     errors::ParquetError,
-    file::writer::SerializedFileWriter,
 };
-use tenter_core::{Result, declaration::PartFormat};
+use tenter_core::{
+    Result,
+    declaration::{Compression, PartFormat},
+};
 
-use super::{PartSettings, encoding_failed, encodings, groups::Group};
+use super::{PartSettings, encoding_failed, flat, groups::Group, nested};
 use crate::parallel;
 
 /// Below this, starting threads costs more than they save.
@@ -33,15 +30,28 @@ pub(super) struct Encoded {
 
 pub(super) enum Columns {
     None,
-    Parquet(Vec<ArrowColumnChunk>),
+    Parquet(Vec<Chunks>),
     Arrow(RecordBatch),
+}
+
+/// One column of the table, which is a chunk for each of its leaves.
+pub(super) enum Chunks {
+    Flat(Box<flat::Chunk>),
+    Nested(Vec<ArrowColumnChunk>),
 }
 
 pub(super) fn encode(group: Group, schema: &SchemaRef, settings: PartSettings) -> Result<Encoded> {
     let columns = match settings.format {
         _ if group.rows == 0 => Columns::None,
         PartFormat::Parquet => {
-            Columns::Parquet(chunks(&group, schema, settings).map_err(encoding_failed)?)
+            let threads = if group.bytes < PARALLEL_BYTES { 1 } else { parallel::workers() };
+            let encode = |place| {
+                chunks(&group, place, settings.compression).map_err(|cause| {
+                    encoding_failed(cause).at(format!("column {:?}", schema.field(place).name()))
+                })
+            };
+            let all = parallel::map_on(threads, (0..schema.fields().len()).collect(), encode);
+            Columns::Parquet(all.into_iter().collect::<Result<_>>()?)
         }
         PartFormat::Arrow => {
             Columns::Arrow(concat_batches(schema, &group.batches).map_err(encoding_failed)?)
@@ -50,60 +60,16 @@ pub(super) fn encode(group: Group, schema: &SchemaRef, settings: PartSettings) -
     Ok(Encoded { columns, rows: group.rows, is_last: group.is_last })
 }
 
-fn chunks(
-    group: &Group,
-    schema: &SchemaRef,
-    settings: PartSettings,
-) -> Result<Vec<ArrowColumnChunk>, ParquetError> {
-    let properties = Arc::new(encodings::properties(group, schema, settings.compression));
-    // Column writers take their properties from a file, and each group has its own.
-    let root = ArrowSchemaConverter::new().convert(schema)?.root_schema_ptr();
-    let file = SerializedFileWriter::new(io::sink(), root, properties)?;
-    let writers =
-        ArrowRowGroupWriterFactory::new(&file, Arc::clone(schema)).create_column_writers(0)?;
-
-    // A nested column has a writer for each of its leaves.
-    let mut columns: Vec<(usize, Vec<ArrowColumnWriter>)> =
-        (0..schema.fields().len()).map(|place| (place, Vec::new())).collect();
-    for (leaf, writer) in writers.into_iter().enumerate() {
-        columns[file.schema_descr().get_column_root_idx(leaf)].1.push(writer);
+fn chunks(group: &Group, place: usize, compression: Compression) -> Result<Chunks, ParquetError> {
+    let field = &group.batches[0].schema_ref().fields()[place];
+    let alone = Schema::new([Arc::clone(field)]);
+    let leaves = ArrowSchemaConverter::new().convert(&alone)?;
+    let pieces = Vec::from_iter(group.batches.iter().map(|batch| batch.column(place)));
+    let flat = leaves.columns().first().and_then(|leaf| {
+        flat::Column { pieces: &pieces, leaf, compression }.encode(field.data_type())
+    });
+    match flat {
+        Some(chunk) => Ok(Chunks::Flat(Box::new(chunk?))),
+        None => nested::encode(&pieces, alone, &leaves, compression).map(Chunks::Nested),
     }
-    let encode = |(place, mut writers): (usize, Vec<ArrowColumnWriter>)| {
-        for batch in &group.batches {
-            let leaves = compute_leaves(schema.field(place), batch.column(place))?;
-            writers.iter_mut().zip(&leaves).try_for_each(|(writer, leaf)| writer.write(leaf))?;
-        }
-        let has_nan = group.batches.iter().any(|batch| holds_nan(&batch.column(place).to_data()));
-        let close = |writer: ArrowColumnWriter| {
-            if has_nan { without_bounds(writer.close()?) } else { writer.close() }
-        };
-        writers.into_iter().map(close).collect::<Result<Vec<_>, _>>()
-    };
-    let threads = if group.bytes < PARALLEL_BYTES { 1 } else { parallel::workers() };
-    let encoded = parallel::map_on(threads, columns, encode).into_iter();
-    Ok(encoded.collect::<Result<Vec<_>, _>>()?.into_iter().flatten().collect())
-}
-
-fn holds_nan(data: &ArrayData) -> bool {
-    let column = || make_array(data.clone());
-    match data.data_type() {
-        DataType::Float16 => {
-            column().as_primitive::<Float16Type>().values().iter().any(|v| v.is_nan())
-        }
-        DataType::Float32 => {
-            column().as_primitive::<Float32Type>().values().iter().any(|v| v.is_nan())
-        }
-        DataType::Float64 => {
-            column().as_primitive::<Float64Type>().values().iter().any(|v| v.is_nan())
-        }
-        _ => data.child_data().iter().any(holds_nan),
-    }
-}
-
-/// Parquet leaves NaN out of a column's bounds, so a reader that trusts them would skip its rows.
-fn without_bounds(mut chunk: ArrowColumnChunk) -> Result<ArrowColumnChunk, ParquetError> {
-    let closed = chunk.close_mut();
-    closed.metadata = closed.metadata.clone().into_builder().clear_statistics().build()?;
-    closed.column_index = None;
-    Ok(chunk)
 }
