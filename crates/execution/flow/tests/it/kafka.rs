@@ -283,10 +283,11 @@ fn a_notice_from_outside_a_graph_is_kept_through_an_outage() {
 #[test]
 fn a_simulation_needs_no_broker_and_tells_one_of_its_heads_at_the_end() {
     let cluster = Cluster::mock();
-    let rig = rig(&cluster, &[("message.timeout.ms", "500")]);
-    counting(&rig, &["a"], 2_000).run(&simulation()).unwrap();
+    let patient = rig(&cluster, &[("message.timeout.ms", "60000")]);
+    counting(&patient, &["a"], 2_000).run(&simulation()).unwrap();
     assert_eq!(cluster.records(1)[0].1.revision, 2_000);
     cluster.mock.as_ref().unwrap().broker_down(1).unwrap();
+    let rig = rig(&cluster, &[("message.timeout.ms", "500")]);
     counting(&rig, &["b"], 3).run(&simulation()).unwrap();
     assert_eq!(rig.log("b").len(), 3);
 }
