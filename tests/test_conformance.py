@@ -21,7 +21,7 @@ def passed(*filters, **servers):
 
 def test_objects_on_minio(minio, bucket):
     minio.create_bucket(Bucket="conformance")
-    assert passed("s3::", TENTER_TEST_S3=minio.meta.endpoint_url) == 12
+    assert passed("s3::", TENTER_TEST_S3=minio.meta.endpoint_url) == 13
 
 
 def test_the_catalog_on_postgres(postgres):

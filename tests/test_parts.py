@@ -22,7 +22,7 @@ def varied(count):
     noise = random.integers(-(2**63), 2**63, count)
     patterns = {
         "noise": noise,
-        "extreme": np.where(noise % 2, noise % 1000 - 2**63, 2**63 - 1 - noise % 1000),
+        "extreme": np.where(noise % 2, -(2**63) + noise % 1000, 2**63 - 1 - noise % 1000),
         "count": np.arange(count),
         "few": noise % 7 - 3,
         "runs": np.repeat(noise, 50)[:count],

@@ -9,7 +9,7 @@ use arrow::{
     },
     buffer::{Buffer, NullBuffer},
     compute::{SortOptions, cast},
-    datatypes::{DataType, TimeUnit},
+    datatypes::{DataType, Field, TimeUnit},
 };
 use parquet::{
     arrow::arrow_reader::statistics::StatisticsConverter,
@@ -198,7 +198,13 @@ fn any_flat_column_comes_back_whole_and_within_its_bounds() {
                 };
                 assert_eq!(statistics.null_count_opt(), Some(column.null_count() as u64));
                 let leaves = footer.file_metadata().schema_descr();
-                let bounds = StatisticsConverter::try_new(name, &schema, leaves).unwrap();
+                // The converter has no bounds for durations, which are stored as plain integers.
+                let column = &match column.data_type() {
+                    Duration(_) => cast(column, &Int64).unwrap(),
+                    _ => Arc::clone(column),
+                };
+                let field = Field::new(name, column.data_type().clone(), true);
+                let bounds = StatisticsConverter::from_column_index(place, &field, leaves).unwrap();
                 let [least, most] =
                     [bounds.row_group_mins([group]), bounds.row_group_maxes([group])].map(
                         |bound| {
